@@ -1,0 +1,1 @@
+"""Any input as aligned row blocks; folds and samples as small descriptions."""

@@ -1,0 +1,117 @@
+"""Rows held in memory, in whichever container the user chose."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from dask.sizeof import sizeof
+
+PANDAS = (pd.DataFrame, pd.Series)
+
+
+def n_rows(values: Any) -> int:
+    return int(values.shape[0]) if hasattr(values, "shape") else len(values)
+
+
+def take(values: Any, index: np.ndarray | slice) -> Any:
+    """The rows at these positions: a copy for an array of them, maybe a view for a slice."""
+    if values is None:
+        return None
+    if isinstance(values, PANDAS):
+        return values.iloc[index]
+    if isinstance(index, slice):
+        return values[index]
+    if isinstance(values, list):
+        return [values[i] for i in index.tolist()]
+    if isinstance(values, np.ndarray) and values.flags.c_contiguous:
+        return values.take(index, axis=0)
+    return values[index]
+
+
+def concat(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if first is None or len(parts) == 1:
+        return first
+    if isinstance(first, PANDAS):
+        return pd.concat(parts)
+    if isinstance(first, list):
+        return [row for part in parts for row in part]
+    if sp.issparse(first):
+        return sp.vstack(parts, format="csr")
+    return np.concatenate(parts)
+
+
+def private_copy(values: Any) -> Any:
+    """A copy that an estimator may write into."""
+    if isinstance(values, np.ndarray):
+        return values.copy(order="K")
+    if isinstance(values, PANDAS) or sp.issparse(values):
+        return values.copy()
+    return copy.deepcopy(values)
+
+
+def n_bytes(values: Any) -> int:
+    if values is None:
+        return 0
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        return int(sizeof(pd.Series(values.ravel(), dtype=object)))
+    return int(values.nbytes if isinstance(values, np.ndarray) else sizeof(values))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """X, y and per-row parameters, which are only ever selected together."""
+
+    X: Any
+    y: Any = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return n_rows(self.y if self.X is None else self.X)
+
+    def __sizeof__(self) -> int:
+        return sum(map(n_bytes, (self.X, self.y, *self.params.values())))
+
+    def take(self, index: np.ndarray | slice) -> "Rows":
+        params = {name: take(values, index) for name, values in self.params.items()}
+        return Rows(take(self.X, index), take(self.y, index), params)
+
+    def where(self, mask: np.ndarray) -> "Rows":
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def copy(self) -> "Rows":
+        params = {name: private_copy(values) for name, values in self.params.items()}
+        return Rows(private_copy(self.X), private_copy(self.y), params)
+
+
+def concat_rows(parts: Sequence[Rows]) -> Rows:
+    params = {name: concat([part.params[name] for part in parts]) for name in parts[0].params}
+    return Rows(concat([part.X for part in parts]), concat([part.y for part in parts]), params)
+
+
+def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
+    """A private copy of the masked rows of all parts, `total` in all.
+
+    A dense X is filled in place, so that the parts and the whole are never held together.
+    """
+    dense: np.ndarray | None = None
+    rest, filled = [], 0
+    for rows, mask in parts:
+        index = np.flatnonzero(mask)
+        X = rows.X
+        if isinstance(X, np.ndarray) and len(index) < total:
+            if dense is None:
+                dense = np.empty((total, *X.shape[1:]), X.dtype)
+            elif dense.dtype != X.dtype:
+                dense = dense.astype(np.result_type(dense, X), copy=False)
+            dense[filled : filled + len(index)] = X if len(index) == len(X) else X[index]
+            filled += len(index)
+            rows = Rows(None, rows.y, rows.params)
+        if len(index) or not total:
+            rest.append(rows.take(index))
+    whole = concat_rows(rest)
+    return whole if dense is None else Rows(dense, whole.y, whole.params)

@@ -1,0 +1,1 @@
+"""The public searches: they store arguments, validate, wire up and delegate."""

@@ -1,0 +1,1 @@
+"""Schedules, promotion and the results table: pure functions over frozen records."""

@@ -1,0 +1,1 @@
+"""What a rung means: fitting, streaming, scoring, and the fast paths."""
