@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from sklearn.utils.validation import has_fit_parameter
+
 from ..pipelines import is_pipeline, is_skipped, params_by_step
 from .families import family_of, kin_of
 from .keys import key_of
@@ -87,6 +89,14 @@ class Candidate:
 
     def params_at(self, depth: int, params: Mapping[str, Any]) -> dict[str, Any]:
         return {own: params[name] for own, name in self.routes[depth].items()}
+
+    def needs_stopping_set(self, params: Mapping[str, Any]) -> bool:
+        if self.kin is None or not self.kin.needs_stopping_set(
+            self.last, self.params_at(-1, params)
+        ):
+            return False
+        # A subclass that takes none presumably cuts its own.
+        return any(has_fit_parameter(self.last, name) for name in self.kin.eval_params)
 
     @cached_property
     def bins_key(self) -> Hashable | None:

@@ -10,8 +10,7 @@ from .families import family_of
 def fits_externally(estimator: Any) -> bool:
     """Whether this is a bare XGBoost estimator that can train from external memory."""
     family = family_of(estimator)
-    is_xgboost = family is not None and type(estimator).__module__.startswith("xgboost.")
-    return is_xgboost and family is not None and family.bin_settings(estimator) is not None
+    return family is not None and family.streams and family.bin_settings(estimator) is not None
 
 
 def fit_externally(
@@ -30,5 +29,7 @@ def fit_externally(
 
 
 def external_bytes(estimator: Any, n_rows: int, n_features: int, n_classes: int) -> int:
-    """The peak memory of `fit_externally` above that of the idle process."""
-    return 0
+    """The peak memory of `fit_externally` above that of the idle process, for 20 MB blocks."""
+    from .families.xgb_external import peak_bytes
+
+    return peak_bytes(estimator, n_rows, n_features, n_classes)

@@ -91,11 +91,12 @@ class _Walk:
     def start(self, candidates: Sequence[Candidate]) -> Iterator[Fitted]:
         whole = Stage(self.job.train)
         params = whole.peek().params
-        uncut, stopping = [], []
+        uncut: list[Candidate] = []
+        stopping: list[Candidate] = []
         for c in candidates:
             try:
                 c.route(params)
-                cuts = c.kin and c.kin.needs_stopping_set(c.last, c.params_at(-1, params))
+                cuts = c.needs_stopping_set(params)
             except Exception as error:
                 yield failure(c.index, 0.0, error)
             else:

@@ -22,7 +22,7 @@ def key_of(value: Any) -> Hashable | None:
 
 
 def _freeze(value: Any) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or kind in (str, int):
         return (value,)
     if kind in (bool, float) or isinstance(value, np.generic):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from ...data.rows import Rows, private_copy
 from .keys import digest
@@ -45,6 +45,10 @@ class Stage:
             return object()
 
 
+def _given_away() -> NoReturn:
+    raise RuntimeError("The transformed rows were already handed to their last reader.")
+
+
 class Transformed(Stage):
     """The fold after one more step, which is fitted here."""
 
@@ -53,7 +57,7 @@ class Transformed(Stage):
             X = transformer.fit_transform(rows.X, rows.y, **params)
         else:
             X = transformer.fit(rows.X, rows.y, **params).transform(rows.X)
-        super().__init__(self.peek, parent.held)
+        super().__init__(_given_away, parent.held)
         self._spare = Rows(X, rows.y, rows.params)
         self._parent = parent
         self._transformer = transformer

@@ -28,6 +28,8 @@ class Family:
     eval_params: frozenset[str] = frozenset()
     # Fitting and predicting never write into their arguments, so these need no copies.
     only_reads = False
+    # Its bins can be kept in external memory.
+    streams = False
 
     def settings(self, estimator: Any) -> dict[str, Any]:
         return dict(sorted(vars(estimator).items()))

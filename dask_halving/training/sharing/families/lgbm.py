@@ -1,6 +1,5 @@
 """LightGBM."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import lightgbm
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils.validation import has_fit_parameter
 
 from ....data.rows import Rows
 from ..memo import Bins
@@ -110,7 +110,8 @@ class LightGBM(Family):
             super().fit(estimator, rows)
 
     def _fit_and_keep_bins(self, estimator: Any, rows: Rows, bins: Bins) -> None:
-        began, seen = perf_counter(), []
+        began = perf_counter()
+        seen: list[Any] = []
 
         def watch(env: Any) -> None:
             if not seen:
@@ -195,7 +196,7 @@ class LightGBM(Family):
 
     def with_stopping_set(self, estimator: Any, train: Rows, held: Rows) -> dict[str, Any]:
         params = dict(train.params)
-        if "eval_X" in inspect.signature(estimator.fit).parameters:
+        if has_fit_parameter(estimator, "eval_X"):
             y = held.y
             if is_classifier(estimator) and not _encodes_eval_y():
                 y = np.searchsorted(np.unique(train.y), np.ravel(y))

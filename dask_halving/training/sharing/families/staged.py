@@ -34,7 +34,7 @@ class _Stages:
         for _ in range(done, wanted):
             response = next(stages)
         self.passes[method, side] = stages, wanted, response
-        if getattr(response, "ndim", 0) == 0:
+        if response is None or response.ndim == 0:
             return None
         # A staged binary decision comes as a column.
         return response.flatten() if response.shape[1:] == (1,) else response.copy()

@@ -54,6 +54,7 @@ class XGBoost(Family):
     )
     eval_params = frozenset({"eval_set"})
     only_reads = True
+    streams = True
 
     def settings(self, estimator: Any) -> dict[str, Any]:
         return super().settings(estimator) | {"kwargs": _extras(estimator)}

@@ -18,6 +18,8 @@ Blocks = Callable[[], Iterator[Rows]]
 
 # The stopping set stays in memory.
 MAX_STOPPING_BYTES = 32 * 2**20
+# The blocks in flight and their binned pages.
+_BLOCK_BYTES = 96 * 2**20
 
 _PER_ROW = {"sample_weight": "weight", "base_margin": "base_margin"}
 
@@ -111,3 +113,20 @@ def fit_from_blocks(
             # The traceback holds the matrix, which must go before its files do.
             traceback.clear_frames(error.__traceback__)
             raise
+
+
+def peak_bytes(estimator: Any, n_rows: int, n_features: int, n_classes: int) -> int:
+    """A rule fitted to measured peaks, which it exceeds by up to a half."""
+    bins = estimator.max_bin or 256
+    # Each feature's quantile sketch has more and longer levels as the rows grow.
+    levels = 1
+    while 2**levels * levels * 8 * bins < n_rows:
+        levels += 1
+    sketches = n_features * 16 * (levels + 3) * min(levels * 8 * bins, n_rows)
+    # Labels, margins, gradients and positions, which come after the sketches have gone.
+    per_row = n_rows * (30 + 14 * (n_classes if n_classes > 2 else 1))
+    depth = 6 if estimator.max_depth is None else estimator.max_depth
+    nodes = min(2**depth if depth else n_rows, 2 * (estimator.max_leaves or n_rows), n_rows)
+    histograms = nodes * n_features * bins * 16
+    stopping = 2 * MAX_STOPPING_BYTES if FAMILY.needs_stopping_set(estimator, {}) else 0
+    return int(_BLOCK_BYTES + max(sketches, per_row) + histograms + stopping)
