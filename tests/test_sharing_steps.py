@@ -17,7 +17,6 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
-from test_sharing import LABELS, LGBM, TARGET, WEIGHTS, XGB, X, assert_as_if_alone, job_for, sized
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -31,6 +30,17 @@ from dask_halving.training.sharing import (
     fits_externally,
     is_size,
     out_of_bag,
+)
+from tests.test_sharing import (
+    LABELS,
+    LGBM,
+    TARGET,
+    WEIGHTS,
+    XGB,
+    X,
+    assert_as_if_alone,
+    job_for,
+    sized,
 )
 
 CALLS = []

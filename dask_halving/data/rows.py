@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from dask.sizeof import sizeof
 
 PANDAS = (pd.DataFrame, pd.Series)
 
@@ -55,11 +54,25 @@ def private_copy(values: Any) -> Any:
 
 
 def n_bytes(values: Any) -> int:
-    if values is None:
-        return 0
-    if isinstance(values, np.ndarray) and values.dtype == object:
-        return int(sizeof(pd.Series(values.ravel(), dtype=object)))
-    return int(values.nbytes if isinstance(values, np.ndarray) else sizeof(values))
+    """An estimate that is the same every time, since batch sizes derive from it."""
+    if isinstance(values, pd.DataFrame):
+        dtypes = values.dtypes.tolist()
+        odd = [at for at, d in enumerate(dtypes) if not isinstance(d, np.dtype) or d.hasobject]
+        widths = sum(d.itemsize for d in dtypes if isinstance(d, np.dtype) and not d.hasobject)
+        return len(values) * widths + sum(n_bytes(values.iloc[:, at]) for at in odd)
+    if sp.issparse(values):
+        return int(values.nnz * (values.dtype.itemsize + 4) + 4 * values.shape[0])
+    if isinstance(values, list) or getattr(values, "dtype", None) == np.dtype(object):
+        some = take(values, slice(None, None, len(values) // 200 + 1))
+        entries = some if isinstance(some, list) else np.asarray(some).ravel()
+        return sum(map(_entry_bytes, entries)) * len(values) // max(len(some), 1)
+    return len(values) if isinstance(values, bytes) else int(getattr(values, "nbytes", 0))
+
+
+def _entry_bytes(entry: Any) -> int:
+    if isinstance(entry, list | tuple | dict):
+        return 64 + sum(map(_entry_bytes, entry))
+    return 56 + len(entry) if isinstance(entry, str) else 32 + n_bytes(entry)
 
 
 @dataclass(frozen=True)
@@ -94,7 +107,7 @@ def concat_rows(parts: Sequence[Rows]) -> Rows:
 
 
 def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
-    """A private copy of the masked rows of all parts, `total` in all.
+    """A private copy of the masked rows of all parts, of which there are at most `total`.
 
     A dense X is filled in place, so that the parts and the whole are never held together.
     """
@@ -103,7 +116,7 @@ def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
     for rows, mask in parts:
         index = np.flatnonzero(mask)
         X = rows.X
-        if isinstance(X, np.ndarray) and len(index) < total:
+        if isinstance(X, np.ndarray) and (dense is not None or len(index) < total):
             if dense is None:
                 dense = np.empty((total, *X.shape[1:]), X.dtype)
             elif dense.dtype != X.dtype:
@@ -111,7 +124,7 @@ def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
             dense[filled : filled + len(index)] = X if len(index) == len(X) else X[index]
             filled += len(index)
             rows = Rows(None, rows.y, rows.params)
-        if len(index) or not total:
+        if len(index):
             rest.append(rows.take(index))
     whole = concat_rows(rest)
-    return whole if dense is None else Rows(dense, whole.y, whole.params)
+    return whole if dense is None else Rows(dense[:filled], whole.y, whole.params)

@@ -1,7 +1,7 @@
 """Fitting a group of candidates on one fold without doing the same work twice."""
 
 from .external import external_bytes, fit_externally, fits_externally
-from .group import fit_group, sharing_keys
+from .group import fit_group, may_share, sharing_keys
 from .job import Fitted, Job
 from .memo import Memo
 from .oob import check_out_of_bag, out_of_bag
@@ -18,6 +18,7 @@ __all__ = [
     "fit_group",
     "fits_externally",
     "is_size",
+    "may_share",
     "out_of_bag",
     "sharing_keys",
 ]

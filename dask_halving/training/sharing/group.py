@@ -20,7 +20,7 @@ from .stopping import cut_stage
 
 def sharing_keys(estimator: Any) -> tuple[Hashable | None, Hashable | None]:
     """(loose, tight): equal `loose` share preparation, and equal `tight` are one fit."""
-    if _is_plain(estimator):
+    if not may_share(estimator):
         return None, None
     candidate = Candidate(0, estimator)
     steps = tuple(step.key for step in candidate.steps)
@@ -39,7 +39,7 @@ def fit_group(
     """
     candidates = []
     for index, estimator in enumerate(estimators):
-        if _is_plain(estimator):
+        if not may_share(estimator):
             yield _fit_plainly(index, estimator, job)
         else:
             candidates.append(Candidate(index, estimator))
@@ -57,8 +57,8 @@ def fit_group(
         yield from _Walk(job, earlier, memo if job.grows else None).start(group)
 
 
-def _is_plain(estimator: Any) -> bool:
-    return not is_pipeline(estimator) and kin_of(estimator) is None
+def may_share(estimator: Any) -> bool:
+    return is_pipeline(estimator) or kin_of(estimator) is not None
 
 
 def _fit_plainly(index: int, estimator: Any, job: Job) -> Fitted:

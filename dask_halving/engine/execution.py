@@ -1,0 +1,134 @@
+"""What surrounds a job on its worker: the client's settings, thread limits and warnings."""
+
+import os
+import pickle
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cloudpickle
+import joblib
+import sklearn
+from dask.sizeof import sizeof
+from threadpoolctl import ThreadpoolController
+
+from dask_halving.engine.transport import unpack
+from dask_halving.work import WithByproduct
+
+MOST_WARNINGS = 20
+PROCESS = os.urandom(8).hex()
+
+
+@dataclass(frozen=True)
+class Setting:
+    config: Mapping[str, Any]
+    """scikit-learn's, which is per thread."""
+    threads: int
+    client_process: tuple[str, int] = (PROCESS, os.getpid())
+
+
+@dataclass(frozen=True)
+class Reply:
+    result: Any = None
+    value: Any = None
+    """The by-product."""
+    error: BaseException | None = None
+    warned: list[tuple[type[Warning], str]] = field(default_factory=list)
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.value) + sizeof(self.result))
+
+
+def without_byproduct(reply: Reply) -> Reply:
+    return replace(reply, value=None)
+
+
+class _ThreadPools:
+    """OpenMP's limit is per thread. BLAS has one for the process, which the last task restores."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.modules = 0
+        self.tasks = 0
+        self.blas = ExitStack()
+
+    @contextmanager
+    def limited(self, threads: int) -> Iterator[None]:
+        with self.lock:
+            # Looking for libraries is slow, and only an import can bring a new one.
+            if self.modules != len(sys.modules):
+                self.controller, self.modules = ThreadpoolController(), len(sys.modules)
+            if not self.tasks:
+                self.blas.enter_context(
+                    self.controller.select(user_api="blas").limit(limits=threads)
+                )
+            self.tasks += 1
+        try:
+            with self.controller.select(user_api="openmp").limit(limits=threads):
+                yield
+        finally:
+            with self.lock:
+                self.tasks -= 1
+                if not self.tasks:
+                    self.blas.close()
+
+
+_pools = _ThreadPools()
+_this_task = threading.local()
+_show_warning = warnings.showwarning
+
+
+def _note_warning(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+    warned = getattr(_this_task, "warned", None)
+    if warned is None:
+        _show_warning(message, category, *args, **kwargs)
+    elif len(warned) < MOST_WARNINGS:
+        warned[category, str(message)] = None
+
+
+@contextmanager
+def _noting_warnings(warned: dict[tuple[type[Warning], str], None]) -> Iterator[None]:
+    """`catch_warnings` is not safe among threads, so a hook sorts warnings by thread."""
+    warnings.showwarning = _note_warning
+    # Any change of the filters makes Python forget which warnings it has shown.
+    warnings.filterwarnings("default", "dask_halving never warns with this text")
+    _this_task.warned = warned
+    try:
+        yield
+    finally:
+        _this_task.warned = None
+
+
+def _portable(error: Exception) -> Exception:
+    text = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(cloudpickle.dumps(error.with_traceback(None)))
+    except Exception:
+        return RuntimeError(text)
+    error.add_note(f"On the worker:\n{text}")
+    return error
+
+
+def execute(setting: Setting, keep: bool, packed: bytes, *boxes: Any) -> Reply:
+    """Errors come back as values, so that the worker logs nothing and retries nothing."""
+    warned: dict[tuple[type[Warning], str], None] = {}
+    try:
+        func, args = unpack(packed, boxes)
+        with ExitStack() as stack:
+            stack.enter_context(sklearn.config_context(**setting.config))
+            stack.enter_context(_pools.limited(setting.threads))
+            if setting.threads == 1:
+                stack.enter_context(joblib.parallel_config("sequential"))
+            if setting.client_process != (PROCESS, os.getpid()):
+                stack.enter_context(_noting_warnings(warned))
+            result = func(*args)
+    except Exception as error:
+        return Reply(error=_portable(error), warned=list(warned))
+    if isinstance(result, WithByproduct):
+        return Reply(result.result, result.byproduct if keep else None, warned=list(warned))
+    return Reply(result, warned=list(warned))

@@ -1,0 +1,187 @@
+"""Which workers there are, and what each has room for."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask
+import psutil
+from distributed import Client, Future
+from distributed.system import MEMORY_LIMIT
+
+from dask_halving.engine.transport import Transport
+from dask_halving.version import __version__
+from dask_halving.work import MB, Capacity, Job
+
+logger = logging.getLogger("dask_halving")
+
+BASELINE_BYTES = 200 * MB
+"""What Python and the libraries take in a worker."""
+USABLE_SHARE = 0.8
+"""Dask pauses a worker above this share of its memory limit."""
+PATIENCE_SECONDS = 1.0
+MORE_WORKERS = {"dask-halving-more-workers": 1}
+SIGNALS_PER_THREAD = 10
+"""`adapt` counts half a second for an unknown task, and wants a thread per five seconds."""
+
+
+@dataclass
+class Seat:
+    """A worker that has shown that it can run our jobs."""
+
+    address: str
+    threads: int
+    slots: int
+    memory: int
+    jobs: list[Job] = field(default_factory=list)
+
+    def has_room(self, job: Job, most_memory: int) -> bool:
+        wanted = min(job.memory, most_memory) + sum(other.memory for other in self.jobs)
+        return len(self.jobs) < self.slots and wanted <= self.memory
+
+
+def _greeter() -> Callable[[], tuple[str | None, int]]:
+    """A nested function is pickled by value, so it runs where this package is missing."""
+
+    def greet() -> tuple[str | None, int]:
+        from distributed.system import MEMORY_LIMIT
+
+        try:
+            import dask_halving.engine.execution
+        except ImportError:
+            return None, 0
+        return dask_halving.__version__, MEMORY_LIMIT
+
+    return greet
+
+
+class Workers:
+    def __init__(self, client: Client, transport: Transport, capacity: Capacity) -> None:
+        self.client, self.transport, self.capacity = client, transport, capacity
+        self.annotations = dask.get_annotations()
+        self.seats: dict[str, Seat] = {}
+        self._known: set[str] = set()
+        self._greeted: dict[str, tuple[Future, Mapping[str, Any]]] = {}
+        self._signals: list[Future] = []
+        self._empty_since: float | None = None
+        self._said_so = False
+        self._backlog = False
+        self._backlog_since = time.monotonic()
+
+    @property
+    def greeting(self) -> bool:
+        return bool(self._greeted)
+
+    def refresh(self) -> list[str]:
+        """Look for changes, and return the workers that are gone."""
+        if self.capacity.local and self.seats:
+            return []
+        present = set(self.client.nthreads())
+        lost = sorted(self._known - present)
+        for address in lost:
+            self.seats.pop(address, None)
+            self._greeted.pop(address, None)
+        self._known &= present
+        if present - self._known:
+            for address, info in self.client.scheduler_info(n_workers=-1)["workers"].items():
+                if address not in self._known:
+                    self._known.add(address)
+                    self._greet(address, info)
+        self.admit()
+        self._say_if_waiting()
+        return lost
+
+    def _greet(self, address: str, info: Mapping[str, Any]) -> None:
+        if self.capacity.local:
+            free = min(psutil.virtual_memory().available, MEMORY_LIMIT)
+            self._seat(address, info, int(free * USABLE_SHARE))
+        elif self._slots(address, info):
+            future = self.transport.submit("greet", _greeter(), workers=[address])
+            self._greeted[address] = future, info
+
+    def _slots(self, address: str, info: Mapping[str, Any]) -> int:
+        """How many jobs the worker may run at once, under the user's `dask.annotate`."""
+        named = self.annotations.get("workers")
+        if named is not None and not self.annotations.get("allow_other_workers"):
+            named = named if isinstance(named, list | tuple | set) else [named]
+            if not {address, address.split("://")[-1], info["name"], info["host"]} & set(named):
+                return 0
+        wanted = self.annotations.get("resources") or {}
+        shares = (info["resources"].get(name, 0) // n for name, n in wanted.items() if n)
+        return int(min([info["nthreads"], *shares]))
+
+    def admit(self) -> None:
+        for address, (future, info) in list(self._greeted.items()):
+            if not future.done():
+                continue
+            try:
+                version, system_memory = future.result(timeout=PATIENCE_SECONDS)
+            except Exception:  # The worker is dying, or it restarted and is greeted again.
+                self._known.discard(address)
+                continue
+            finally:
+                del self._greeted[address]
+            if version != __version__:
+                found = f"has dask_halving {version}" if version else "cannot import dask_halving"
+                raise RuntimeError(
+                    f"Worker {address} {found}, and the client has {__version__}. Install the "
+                    "same version in the environment of the workers and of the scheduler."
+                )
+            limit = info["memory_limit"] or system_memory
+            self._seat(address, info, max(int(limit * USABLE_SHARE) - BASELINE_BYTES, limit // 4))
+
+    def _seat(self, address: str, info: Mapping[str, Any], memory: int) -> None:
+        slots = info["nthreads"] if self.capacity.local else self._slots(address, info)
+        self.seats[address] = Seat(address, info["nthreads"], slots, memory)
+        self.measure()
+
+    def measure(self) -> None:
+        if seats := self.seats.values():
+            self.capacity.slots = sum(seat.slots for seat in seats)
+            self.capacity.least_memory = min(seat.memory for seat in seats)
+            self.capacity.most_memory = max(seat.memory for seat in seats)
+
+    def _say_if_waiting(self) -> None:
+        now = time.monotonic()
+        if self.seats or self._greeted:
+            self._empty_since, self._said_so = None, False
+            return
+        self._empty_since = self._empty_since or now
+        if not self._said_so and now - self._empty_since >= PATIENCE_SECONDS / 2:
+            self._said_so = True
+            asked = {k: v for k, v in self.annotations.items() if k in ("workers", "resources")}
+            logger.warning(
+                "The search is waiting for workers%s, and will carry on when one joins.",
+                f" that match {asked}" if asked else "",
+            )
+
+    def signal_demand(self, backlog: bool) -> None:
+        """Show `cluster.adapt()` that work is waiting, with tasks that no worker can run.
+
+        The real jobs wait here, not on the scheduler, so that we choose where each one runs.
+        """
+        now = time.monotonic()
+        if backlog != self._backlog:
+            self._backlog, self._backlog_since = backlog, now
+        if self.capacity.local or (self.seats and now - self._backlog_since < PATIENCE_SECONDS):
+            return
+        threads = sum(seat.threads for seat in self.seats.values())
+        wanted = SIGNALS_PER_THREAD * min(max(4 * threads, 1), threads + 128) * backlog
+        del self._signals[wanted:]
+        if missing := wanted - len(self._signals):
+            futures = self.client.map(
+                int, range(missing), key=f"more_workers-{uuid.uuid4().hex}", resources=MORE_WORKERS
+            )
+            self._signals += map(self.transport.track, futures)
+
+    def choose(self, job: Job, preferred: list[str]) -> Seat | None:
+        """Of the workers with room, one that holds what the job builds on, or the least busy."""
+        seats = [s for s in self.seats.values() if s.has_room(job, self.capacity.most_memory)]
+
+        def cost(seat: Seat) -> tuple[bool, float]:
+            return seat.address not in preferred, len(seat.jobs) / seat.slots
+
+        return min(seats, key=cost, default=None)
