@@ -12,7 +12,7 @@ from typing import Any
 
 import fsspec
 
-from dask_halving.engine.journal import Journal, explaining
+from dask_halving.engine.journal import JOURNAL_NAME, Journal, explaining
 from dask_halving.engine.lease import Lease
 from dask_halving.policy.records import Outcome
 from dask_halving.training.problem import Saved
@@ -20,6 +20,7 @@ from dask_halving.training.problem import Saved
 FORMAT = 1
 SUBFOLDER = "dask-halving"
 HEADER = "search.json"
+MODELS_NAME = r"models-[0-9a-f]{32}\.pkl(\.part)?"
 
 Key = tuple[str, int, int]
 """The shelf, the candidate and the fold."""
@@ -32,8 +33,13 @@ class Checkpoint:
         self._models: dict[Key, dict[str, Any]] = {}
         self._uses: Counter[str] = Counter()
         self._header: dict[str, Any] = {}
-        with suppress(FileNotFoundError):
-            self._header = json.loads(journal.fs.cat_file(f"{journal.folder}/{HEADER}"))
+        try:
+            with suppress(FileNotFoundError):
+                self._header = json.loads(journal.fs.cat_file(f"{journal.folder}/{HEADER}"))
+        except ValueError:
+            raise ValueError(
+                f"{journal.folder}/{HEADER} is damaged. Restore it, or use an empty folder."
+            ) from None
         if self._header.get("format", FORMAT) > FORMAT:
             raise ValueError(
                 f"The checkpoint {journal.folder} has format {self._header['format']}, which is "
@@ -49,7 +55,7 @@ class Checkpoint:
         """Load what was saved, if it was saved by this very search."""
         journal = self.journal
         if not self._header:
-            if journal.files("journal-"):
+            if journal.files(JOURNAL_NAME):
                 raise ValueError(f"{journal.folder} has lost its {HEADER}. Use an empty folder.")
             self._header = {"format": FORMAT, "seed": seed, "identity": dict(identity)}
             journal.put(HEADER, json.dumps(self._header, indent=1).encode())
@@ -62,7 +68,7 @@ class Checkpoint:
         for record in journal.records():
             self.outcomes += [Outcome(**fields) for fields in record.get("outcomes", ())]
             self._index(record)
-        for name in journal.files("models-"):
+        for name in journal.files(MODELS_NAME):
             if not self._uses[name]:
                 journal.remove(name)
 
@@ -83,17 +89,18 @@ class Checkpoint:
         self._uses[name] -= 1
         return [] if self._uses[name] else [name]
 
-    def _append(self, record: dict[str, Any]) -> None:
+    def _check_lease(self) -> None:
         if not self.lease.held():
             raise RuntimeError(
                 f"The checkpoint {self.journal.folder} was removed, or another search took it over."
             )
-        self.journal.append(record)
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
-        self._append({"outcomes": [asdict(outcome) for outcome in outcomes]})
+        self._check_lease()
+        self.journal.append({"outcomes": [asdict(outcome) for outcome in outcomes]})
 
     def save(self, shelf: str, models: Sequence[Saved]) -> None:
+        self._check_lease()
         name = f"models-{uuid.uuid4().hex}.pkl"
         entries, start = [], 0
         for saved in models:
@@ -103,7 +110,7 @@ class Checkpoint:
             start = stop
         self.journal.put(name, b"".join(saved.model for saved in models))
         record = {"shelf": shelf, "file": name, "models": entries}
-        self._append(record)
+        self.journal.append(record)
         for superseded in self._index(record):
             self.journal.remove(superseded)
 

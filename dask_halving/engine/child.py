@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -23,14 +24,24 @@ from dask_halving.work import Crashed
 
 GRACE_SECONDS = 1.0
 """A batch system ends a job's processes one by one, so the child may go just before its worker."""
+BATCH_SIGNALS = "SIGTERM", "SIGKILL", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"
+"""These may have been meant for the worker."""
 START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from dask_halving.engine.child import serve; serve()"
 )
 
 
+def _follow(parent: int) -> None:
+    """A fit must not outlive its worker, whose successor needs the memory."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def serve() -> None:
     """The child's main loop. It ends when the parent closes the pipe, or dies."""
+    threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What an estimator prints must not land among the replies.
@@ -89,7 +100,7 @@ def _attempt(limit: int | None, args: Any) -> Reply | str:
 def execute_isolated(*args: Any) -> Reply:
     limit = get_worker().memory_manager.memory_limit
     outcome = _attempt(limit, args)
-    if outcome in ("SIGTERM", "SIGKILL"):  # These may have been meant for the worker.
+    if outcome in BATCH_SIGNALS:
         time.sleep(GRACE_SECONDS)
         outcome = _attempt(limit, args)
     if isinstance(outcome, Reply):

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
+
+JOURNAL_NAME = r"journal-\d{9}\.jsonl"
 
 
 class Journal:
@@ -18,12 +21,12 @@ class Journal:
     def __init__(self, fs: Any, folder: str) -> None:
         self.fs, self.folder = fs, folder
         self.on_disk = isinstance(fs, LocalFileSystem)
-        self._earlier = self.files("journal-", ".jsonl")
+        self._earlier = self.files(JOURNAL_NAME)
         self._number = int(self._earlier[-1][8:-6]) + 1 if self._earlier else 0
 
-    def files(self, prefix: str, suffix: str = "") -> list[str]:
+    def files(self, pattern: str) -> list[str]:
         names = (path.rsplit("/", 1)[-1] for path in self.fs.ls(self.folder, detail=False))
-        return sorted(name for name in names if name.startswith(prefix) and name.endswith(suffix))
+        return sorted(name for name in names if re.fullmatch(pattern, name))
 
     def records(self) -> Iterator[dict[str, Any]]:
         for name in self._earlier:

@@ -6,6 +6,7 @@ has stopped changing, is stale.
 
 import json
 import os
+import re
 import socket
 import threading
 import time
@@ -43,7 +44,7 @@ class Lease:
         self.fs.invalidate_cache()
         for path in self.fs.ls(self.folder, detail=False):
             name = path.rsplit("/", 1)[-1]
-            if name.startswith("lease-") and not self.path.endswith(name):
+            if re.fullmatch("lease-[0-9a-f]{32}", name) and not self.path.endswith(name):
                 self._outlast(path)
 
     def _renew(self) -> None:

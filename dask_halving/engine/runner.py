@@ -47,6 +47,8 @@ class _Flight:
     """The workers that hold the by-products that it uses."""
     fetch: concurrent.Future[Reply]
     deaths: int
+    losses: int
+    """How many workers the search had lost when it started."""
 
 
 async def _fetch(future: Future) -> Reply:
@@ -62,6 +64,7 @@ class Runner:
         self._config = sklearn.get_config()
         self._started = time.monotonic()
         self._polled = 0.0
+        self._losses = 0
         self._flights: set[_Flight] = set()
         self._landed: queue.SimpleQueue[_Flight] = queue.SimpleQueue()
         self._setbacks: WeakKeyDictionary[Strand, int] = WeakKeyDictionary()
@@ -69,7 +72,7 @@ class Runner:
         self._warned: set[tuple[type[Warning], str]] = set()
 
     def persist(self, graph: Mapping[Any, Any], keys: list[Any]) -> list[Future]:
-        return [self.transport.track(f) for f in self.client.get(graph, keys, sync=False)]
+        return [self.transport.share(f) for f in self.client.get(graph, keys, sync=False)]
 
     def wait_for_workers(self, deadline: float | None = None) -> None:
         """Until one worker is ready, and for a moment more if others are about to be."""
@@ -131,7 +134,7 @@ class Runner:
     def _submit(self, strand: Strand, job: Job, seat: Seat) -> bool:
         try:
             packed = self.transport.pack(job.func, job.args, seat.address)
-        except (OSError, TimeoutError, KeyError):
+        except (OSError, TimeoutError, KeyError, concurrent.CancelledError):
             # Sending data fails in these ways when the worker has just gone.
             if self._setback(strand) > MOST_SETBACKS:
                 raise
@@ -146,7 +149,8 @@ class Runner:
             )
         fetch = asyncio.run_coroutine_threadsafe(_fetch(reply), self.client.loop.asyncio_loop)
         homes = [self.transport.homes[handle] for handle in packed.kept]
-        flight = _Flight(strand, job, seat, future, homes, fetch, self._deaths.get(strand, 0))
+        deaths = self._deaths.get(strand, 0)
+        flight = _Flight(strand, job, seat, future, homes, fetch, deaths, self._losses)
         seat.jobs.append(job)
         self._flights.add(flight)
         fetch.add_done_callback(lambda _: self._landed.put(flight))
@@ -168,12 +172,7 @@ class Runner:
         try:
             reply = flight.fetch.result()
         except (KilledWorker, concurrent.CancelledError, asyncio.CancelledError) as error:
-            if self._setback(flight.strand) > MOST_SETBACKS:
-                raise RuntimeError(
-                    f"The task {flight.job.name} was lost {MOST_SETBACKS} times. Reading its data "
-                    "may be killing the workers, or data that you scattered is gone."
-                ) from error
-            self._retry(flight, strands, suspect=isinstance(error, KilledWorker))
+            self._recover(flight, strands, error)
             return
         self._remove(flight)
         self._setbacks.pop(flight.strand, None)
@@ -185,6 +184,18 @@ class Runner:
         if flight.job.keep is not None and flight.seat.address in self.workers.seats:
             self.transport.keep(flight.job.keep, flight.future, flight.seat.address)
         strands.resume(flight.strand, reply.result, reply.error)
+
+    def _recover(self, flight: _Flight, strands: Strands, error: BaseException) -> None:
+        # A death that takes scattered data with it shows only as a cancellation.
+        self._notice_losses(strands)
+        killed = isinstance(error, KilledWorker)
+        explained = self._losses > flight.losses and not killed
+        if not explained and self._setback(flight.strand) > MOST_SETBACKS:
+            raise RuntimeError(
+                f"The task {flight.job.name} was lost {MOST_SETBACKS} times. Reading its data "
+                "may be killing the workers, or data that you scattered is gone."
+            ) from error
+        self._retry(flight, strands, killed or flight.seat.address not in self.workers.seats)
 
     def _retry(self, flight: _Flight, strands: Strands, suspect: bool) -> None:
         self._remove(flight)
@@ -207,14 +218,18 @@ class Runner:
         self._polled = now
         shortest, longest = TASK_SECONDS
         self.capacity.task_seconds = min(max(LOSS_SHARE * (now - self._started), shortest), longest)
+        self._notice_losses(strands)
+        self.workers.signal_demand(backlog or self.capacity.wants_more)
+
+    def _notice_losses(self, strands: Strands | None) -> None:
         for address in self.workers.refresh():
+            self._losses += 1
             self.transport.forget(address)
             self.workers.measure()
             for flight in [flight for flight in self._flights if not flight.fetch.done()]:
                 died = flight.seat.address == address
                 if strands and (died or address in flight.builds_on):
                     self._retry(flight, strands, suspect=died)
-        self.workers.signal_demand(backlog or self.capacity.wants_more)
 
     def _run_here(self, strands: Strands, strand: Strand, request: OnClient) -> None:
         def delayed(func: Callable[..., Any], *args: Any) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,17 +46,30 @@ class Seat:
 
 def _greeter() -> Callable[[], tuple[str | None, int]]:
     """A nested function is pickled by value, so it runs where this package is missing."""
+    wanted = __version__
 
     def greet() -> tuple[str | None, int]:
+        """What is wrong with this process, if anything, and the memory of its machine."""
         from distributed.system import MEMORY_LIMIT
 
         try:
-            import dask_halving.engine.execution
-        except ImportError:
-            return None, 0
-        return dask_halving.__version__, MEMORY_LIMIT
+            import dask_halving
+
+            if dask_halving.__version__ != wanted:
+                return f"has dask_halving {dask_halving.__version__}", 0
+        except Exception as error:
+            return f"cannot import dask_halving ({error!r})", 0
+        return None, MEMORY_LIMIT
 
     return greet
+
+
+def _check_greeting(who: str, fault: str | None) -> None:
+    if fault:
+        raise RuntimeError(
+            f"{who} {fault}, and the client has {__version__}. Install the same version in the "
+            "environment of the workers and of the scheduler."
+        )
 
 
 class Workers:
@@ -70,6 +84,9 @@ class Workers:
         self._said_so = False
         self._backlog = False
         self._backlog_since = time.monotonic()
+        self._busy: deque[tuple[float, int]] = deque()
+        if not capacity.local:  # The scheduler unpickles our tasks too.
+            _check_greeting("The scheduler", client.run_on_scheduler(_greeter())[0])
 
     @property
     def greeting(self) -> bool:
@@ -118,18 +135,13 @@ class Workers:
             if not future.done():
                 continue
             try:
-                version, system_memory = future.result(timeout=PATIENCE_SECONDS)
+                fault, system_memory = future.result(timeout=PATIENCE_SECONDS)
             except Exception:  # The worker is dying, or it restarted and is greeted again.
                 self._known.discard(address)
                 continue
             finally:
                 del self._greeted[address]
-            if version != __version__:
-                found = f"has dask_halving {version}" if version else "cannot import dask_halving"
-                raise RuntimeError(
-                    f"Worker {address} {found}, and the client has {__version__}. Install the "
-                    "same version in the environment of the workers and of the scheduler."
-                )
+            _check_greeting(f"Worker {address}", fault)
             limit = info["memory_limit"] or system_memory
             self._seat(address, info, max(int(limit * USABLE_SHARE) - BASELINE_BYTES, limit // 4))
 
@@ -166,16 +178,26 @@ class Workers:
         now = time.monotonic()
         if backlog != self._backlog:
             self._backlog, self._backlog_since = backlog, now
-        if self.capacity.local or (self.seats and now - self._backlog_since < PATIENCE_SECONDS):
+        if self.capacity.local:
             return
-        threads = sum(seat.threads for seat in self.seats.values())
-        wanted = SIGNALS_PER_THREAD * min(max(4 * threads, 1), threads + 128) * backlog
+        wanted = SIGNALS_PER_THREAD * self._threads_wanted(now)
         del self._signals[wanted:]
         if missing := wanted - len(self._signals):
             futures = self.client.map(
                 int, range(missing), key=f"more_workers-{uuid.uuid4().hex}", resources=MORE_WORKERS
             )
             self._signals += map(self.transport.track, futures)
+
+    def _threads_wanted(self, now: float) -> int:
+        """More if work has been waiting, else those in use: `adapt` takes short tasks for idling."""
+        seats = self.seats.values()
+        if self._backlog and (not seats or now - self._backlog_since >= PATIENCE_SECONDS):
+            threads = sum(seat.threads for seat in seats)
+            return min(max(4 * threads, 1), threads + 128)
+        self._busy.append((now, sum(len(s.jobs) * s.threads // s.slots for s in seats)))
+        while self._busy[0][0] < now - PATIENCE_SECONDS:
+            self._busy.popleft()
+        return max(threads for _, threads in self._busy)
 
     def choose(self, job: Job, preferred: list[str]) -> Seat | None:
         """Of the workers with room, one that holds what the job builds on, or the least busy."""

@@ -1,0 +1,1 @@
+"""Lost workers, checkpoints and batch systems, tried on real processes."""
