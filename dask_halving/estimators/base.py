@@ -26,12 +26,13 @@ from dask_halving.engine.cluster import connect
 from dask_halving.engine.progress import displays
 from dask_halving.engine.runner import OutOfTime
 from dask_halving.engine.search import Search
-from dask_halving.estimators.applying import apply, streamed_scores
+from dask_halving.estimators.applying import apply
 from dask_halving.estimators.callbacks import Callbacks
 from dask_halving.estimators.checks import check_arguments, resource_of
 from dask_halving.estimators.plan import Plan
 from dask_halving.estimators.preparation import Prepared, identify, prepare
 from dask_halving.estimators.routing import Routes, make_router, make_scorers, route
+from dask_halving.estimators.streamed_score import streamed_scores
 from dask_halving.policy.records import SOLE
 from dask_halving.policy.results import results_table
 from dask_halving.policy.schedule import Schedule
@@ -208,6 +209,7 @@ class BaseSearch(MetaEstimatorMixin, CallbackSupportMixin, BaseEstimator, ABC):
         self.multimetric_ = SOLE not in standings.metrics
         self.n_splits_ = standings.n_folds
         self.cut_short_ = not complete
+        self._trials = trials
         self._categories = problem.dataset.blocks[0].categories
         self._store_schedule(prepared.schedule, standings)
         if callable(self.refit):
