@@ -6,7 +6,8 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -48,14 +49,19 @@ def without_byproduct(reply: Reply) -> Reply:
     return replace(reply, value=None)
 
 
+def _in_passing_thread(func: Callable[..., Any], **kwargs: Any) -> Any:
+    """threadpoolctl lets no other thread change a limit on OpenBLAS while its setter lives."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(func, **kwargs).result()
+
+
 class _ThreadPools:
-    """OpenMP's limit is per thread. BLAS has one for the process, which the last task restores."""
+    """Most limits are per thread. BLAS may have one per process, which the last task restores."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.modules = 0
         self.tasks = 0
-        self.blas = ExitStack()
 
     @contextmanager
     def limited(self, threads: int) -> Iterator[None]:
@@ -64,18 +70,17 @@ class _ThreadPools:
             if self.modules != len(sys.modules):
                 self.controller, self.modules = ThreadpoolController(), len(sys.modules)
             if not self.tasks:
-                self.blas.enter_context(
-                    self.controller.select(user_api="blas").limit(limits=threads)
-                )
+                blas = self.controller.select(user_api="blas")
+                self.blas = _in_passing_thread(blas.limit, limits=threads)
             self.tasks += 1
         try:
-            with self.controller.select(user_api="openmp").limit(limits=threads):
+            with self.controller.limit(limits=threads):
                 yield
         finally:
             with self.lock:
                 self.tasks -= 1
                 if not self.tasks:
-                    self.blas.close()
+                    _in_passing_thread(self.blas.restore_original_limits)
 
 
 _pools = _ThreadPools()
