@@ -23,6 +23,7 @@ from dask_halving.policy.schedule import Schedule
 from dask_halving.training.fitted_rungs import FittedRungs
 from dask_halving.training.foreign import is_classifier, is_native, unwrap
 from dask_halving.training.native_rungs import NativeRungs
+from dask_halving.training.pipelines import last_step
 from dask_halving.training.problem import ROW_RESOURCES, Problem, Recipe
 from dask_halving.training.scoring import Judge
 from dask_halving.training.streamed_rungs import StreamedRungs
@@ -171,6 +172,7 @@ def _check_model(recipe: Recipe, model: Any, resource: str, out_of_bag: bool) ->
             "cv='oob' scores out-of-bag predictions, so scoring must be a scorer's name or come "
             "from make_scorer."
         )
+    model = last_step(model)
     two_classes_only = type(model).__module__.startswith("dask_ml.linear_model")
     if two_classes_only and recipe.classes is not None and set(recipe.classes) - {0, 1}:
         raise ValueError(
