@@ -7,6 +7,7 @@ from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from dask_halving.data import dataset, samples
+from tests import spies
 
 settings.register_profile(
     "quick",
@@ -46,3 +47,8 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < give_up, "timed out"
         time.sleep(0.02)
+
+
+@pytest.fixture(autouse=True)
+def _forget_calls():
+    spies.CALLS.clear()

@@ -21,7 +21,7 @@ def scramble(values: np.ndarray, seed: int) -> np.ndarray:
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)
 
 
-def apportion(total: int, sizes: np.ndarray) -> np.ndarray:
+def apportion(total: int, sizes: np.ndarray, one_each: bool = False) -> np.ndarray:
     """Shares of `total` in proportion to `sizes`. No share shrinks when `total` grows.
 
     This is Webster's method: the j-th unit of a group is due at (j + 1/2) / size.
@@ -30,19 +30,19 @@ def apportion(total: int, sizes: np.ndarray) -> np.ndarray:
     if total >= whole or total <= 0:
         return sizes * (total > 0)
     flat = sizes.ravel()
-    margin = int(np.count_nonzero(flat))
+    margin = 2 * int(np.count_nonzero(flat))
     surely = np.floor(flat * (max(total - margin, 0) / whole) + 0.5).astype(np.int64)
     maybe = np.minimum(np.ceil(flat * ((total + margin) / whole)).astype(np.int64), flat) - surely
     group = np.repeat(np.arange(flat.size), maybe)
     unit = np.arange(group.size) - np.repeat(np.cumsum(maybe) - maybe - surely, maybe)
-    first_due = np.argsort((unit + 0.5) / flat[group], kind="stable")[: total - surely.sum()]
+    due = (unit + 0.5) / flat[group] * (unit >= one_each)
+    first_due = np.argsort(due, kind="stable")[: total - surely.sum()]
     return (surely + np.bincount(group[first_due], minlength=flat.size)).reshape(sizes.shape)
 
 
 def class_quotas(total: int, sizes: np.ndarray) -> np.ndarray:
     """Like `apportion`, but every class gets a row, even if that exceeds `total`."""
-    one_each = np.minimum(sizes, 1)
-    return one_each + apportion(total - int(one_each.sum()), sizes - one_each)
+    return apportion(max(total, int(np.count_nonzero(sizes))), sizes, one_each=True)
 
 
 @lru_cache(maxsize=4096)

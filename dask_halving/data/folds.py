@@ -42,8 +42,7 @@ def make_folds(
     y = splitting.y
     by_class = splitting.classifier and y is not None
     if isinstance(cv, Integral):
-        columns = len(y.columns) if hasattr(y, "columns") else np.prod(_shape(y)[1:])
-        cv = (StratifiedKFold if by_class and columns == 1 else KFold)(int(cv))
+        cv = (StratifiedKFold if by_class and _n_columns(y) == 1 else KFold)(int(cv))
     spans = _spans(cv, dataset.n_rows)
     marks = sorted({row for fold in spans for span in fold for row in span})
     if by_class:
@@ -69,8 +68,10 @@ def make_folds(
     return census, folds
 
 
-def _shape(values: Any) -> tuple[int, ...]:
-    return values.shape if hasattr(values, "shape") else np.asarray(values[:1]).shape
+def _n_columns(y: Any) -> int:
+    if hasattr(y, "columns"):
+        return len(y.columns)
+    return math.prod((y if hasattr(y, "shape") else np.asarray(y)).shape[1:])
 
 
 def _spans(cv: Any, size: int) -> list[tuple[Span, Span]]:

@@ -115,8 +115,10 @@ def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
     rest, filled = [], 0
     for rows, mask in parts:
         index = np.flatnonzero(mask)
+        if not len(index):
+            continue
         X = rows.X
-        if isinstance(X, np.ndarray) and (dense is not None or len(index) < total):
+        if isinstance(X, np.ndarray) and len(index) < total:
             if dense is None:
                 dense = np.empty((total, *X.shape[1:]), X.dtype)
             elif dense.dtype != X.dtype:
@@ -124,7 +126,6 @@ def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
             dense[filled : filled + len(index)] = X if len(index) == len(X) else X[index]
             filled += len(index)
             rows = Rows(None, rows.y, rows.params)
-        if len(index):
-            rest.append(rows.take(index))
+        rest.append(rows.take(index))
     whole = concat_rows(rest)
     return whole if dense is None else Rows(dense[:filled], whole.y, whole.params)

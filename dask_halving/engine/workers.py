@@ -19,10 +19,10 @@ from dask_halving.work import MB, Capacity, Job
 
 logger = logging.getLogger("dask_halving")
 
-BASELINE_BYTES = 200 * MB
+BASELINE_BYTES = 300 * MB
 """What Python and the libraries take in a worker."""
-USABLE_SHARE = 0.8
-"""Dask pauses a worker above this share of its memory limit."""
+USABLE_SHARE = 0.85
+"""Dask restarts a worker at 95% of its memory limit."""
 PATIENCE_SECONDS = 1.0
 MORE_WORKERS = {"dask-halving-more-workers": 1}
 SIGNALS_PER_THREAD = 10
@@ -189,7 +189,7 @@ class Workers:
             self._signals += map(self.transport.track, futures)
 
     def _threads_wanted(self, now: float) -> int:
-        """More if work has been waiting, else those in use: `adapt` takes short tasks for idling."""
+        """More if work is waiting, else those in use: `adapt` takes short tasks for idling."""
         seats = self.seats.values()
         if self._backlog and (not seats or now - self._backlog_since >= PATIENCE_SECONDS):
             threads = sum(seat.threads for seat in seats)

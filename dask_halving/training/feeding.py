@@ -46,6 +46,8 @@ class Order:
 @dataclass(frozen=True)
 class Fed:
     models: list[Saved]
+    windows: float
+    """How far they got, with the share of a window that was begun."""
     read_seconds: float
     train_seconds: float
 
@@ -197,7 +199,7 @@ def feed(shipped: bytes, order: Order) -> WithByproduct:
     leg, window, at = order.models[0].position
     learners: list[_Learner] = []
     start = time.perf_counter()
-    read_seconds = waited = 0.0
+    read_seconds = waited = progress = 0.0
     with ThreadPoolExecutor(1, "prefetch") as reader:
         ahead: Future[Any] | None = reader.submit(feeder.read, order.windows[0])
         done = 0
@@ -222,12 +224,13 @@ def feed(shipped: bytes, order: Order) -> WithByproduct:
                 step = max(int((deadline - now) * fed / max(now - began, 1e-9)), 1)
                 feeder.feed(piece.rows, batches, slice(at, at + step))
                 fed, at = fed + step, at + step
+            progress += (min(at, total) - (at - fed)) / total if total else 1
             if at < total:
                 break
             del piece
             window, at, done = window + 1, 0, done + 1
     saved = [_save(learner, (leg, window, at)) for learner in learners]
-    fed_models = Fed(saved, read_seconds, time.perf_counter() - start - waited)
+    fed_models = Fed(saved, progress, read_seconds, time.perf_counter() - start - waited)
     return WithByproduct(fed_models, feeder.excerpts)
 
 

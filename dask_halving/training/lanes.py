@@ -184,7 +184,7 @@ class Lanes:
             if reached == len(leg.windows):
                 fed.models[:] = [replace(s, position=(index + 1, 0, 0)) for s in fed.models]
             self._keep(fed.models, ledger)
-            ledger.advance(per_window * (reached - first) * len(fed.models))
+            ledger.advance(per_window * fed.windows * len(fed.models))
             self._train_to_read = fed.train_seconds / len(fed.models) / max(fed.read_seconds, 1e-6)
             offered, measured, isolated = 2 * (reached - first) + 1, True, False
 
