@@ -1,15 +1,17 @@
 """Annotations, threads, versions, and what a search leaves behind on a shared cluster."""
 
+import gc
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import dask
 import dask.array as da
 import joblib
 import pytest
-from distributed import Client, LocalCluster, get_worker
+from distributed import Client, LocalCluster, get_worker, wait
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dask_halving.engine.progress import Lines
@@ -65,16 +67,22 @@ def _blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
+def _allow_two_threads():
+    with ThreadPoolExecutor(1) as thread:  # A thread that lived on would own the limit.
+        thread.submit(threadpool_limits, 2).result()
+
+
 def _inner_threads(model, X, y):
     return max(joblib.effective_n_jobs(-1), *(pool["num_threads"] for pool in threadpool_info()))
 
 
 def test_inner_threads_are_limited_during_a_fit_and_restored_after(desk, mixed):
-    mixed.run(lambda: threadpool_limits(2) and None)
+    mixed.run(_allow_two_threads)
+    desk.order(pause=1e-5)  # So that fits overlap.
     before = mixed.run(_blas_threads)
-    search = make_search("n_samples", desk, {"rate": [0.1]}, scoring=_inner_threads)
-    with mixed.as_current():
-        assert search.fit(*make_data()).best_score_ == 1
+    search = make_search("n_samples", desk, scoring=_inner_threads)
+    with mixed.as_current(), pytest.warns(UserWarning, match="tie"):
+        assert set(search.fit(*make_data()).cv_results_["mean_test_score"]) == {1}
     assert mixed.run(_blas_threads) == before
 
 
@@ -94,8 +102,12 @@ def test_a_search_that_stops_leaves_only_the_users_tasks(error, kind, desk, mixe
     grid = {"rate": [0.1, 0.2, 0.3], "hazard": hazards}
     search = make_search(kind, desk, grid, error_score="raise", verbose=1)
     X, y = make_data()
-    persisted = mixed.persist(da.from_array(X, chunks=(1000, -1)) + 0)
-    theirs = set(dask.core.flatten(persisted.__dask_keys__()))
+    gc.collect()  # The traceback of the test before holds its data.
+    wait_until(lambda: not _tasks(mixed))
+    persisted = mixed.persist(da.from_array(X, chunks=(1000, -1), name=False) + 0)
+    with mixed.as_current():
+        wait(persisted)
+    theirs = _tasks(mixed)
     # The traceback stays alive, as in a notebook, and with it every local variable.
     with mixed.as_current(), pytest.raises(error) as caught:
         search.fit(persisted, y)

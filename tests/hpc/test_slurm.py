@@ -37,6 +37,7 @@ def batch(_slurm, tmp_path_factory):
 
     scratch = str(tmp_path_factory.mktemp("jobs"))
     cluster = SLURMCluster(
+        silence_logs="warning",  # Anything stricter also silences `caplog`.
         cores=4,
         processes=1,
         memory="2GB",
