@@ -78,7 +78,7 @@ def _classes(census: Census, given: Any) -> Any:
     if given is None:
         return census.output_classes if census.classes is None else census.classes
     if census.classes is None:
-        return given
+        return list(given) if census.output_classes else given  # An array means one label a row.
     if missing := sorted(set(census.classes.tolist()) - set(np.asarray(given).tolist())):
         raise ValueError(f"y has labels that classes lacks: {missing!r:.200}. Leave classes out.")
     return np.unique(given)

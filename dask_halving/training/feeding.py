@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from sklearn.neural_network import MLPClassifier
 from sklearn.utils import get_tags
 
 from dask_halving.data.cuts import Excerpt, Piece, pieces_of, pool
@@ -140,6 +141,8 @@ class _Feeder:
 
     def _classes(self, kind: Any) -> dict[str, Any]:
         known = self.recipe.classes
+        if isinstance(known, list) and issubclass(kind, MLPClassifier):
+            known = np.arange(len(known))  # Its classes of multi-label data are the columns.
         wanted = accepts(kind.partial_fit, "classes", or_any=True)
         return {"classes": known} if wanted and known is not None else {}
 
