@@ -75,6 +75,8 @@ def _cut(name: str, values: Any, span: Span) -> Any:
 
 def plain_values(values: Any) -> Any:
     """Labels or weights with a NumPy dtype, since scikit-learn turns nullable ones into floats."""
+    if isinstance(values, pd.DataFrame) and not all(isinstance(d, np.dtype) for d in values.dtypes):
+        return pd.concat([plain_values(column) for _, column in values.items()], axis=1)
     if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
         plain = np.asarray(values)
         return pd.Series(plain, values.index, plain.dtype, values.name)

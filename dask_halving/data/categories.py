@@ -1,12 +1,42 @@
-"""One list of categories per column, shared by all blocks."""
+"""Columns of categories and of text, made alike in all blocks."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 Categories = Mapping[Hashable, pd.CategoricalDtype]
+
+
+def _is_nullable_text(dtype: Any) -> bool:
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = dtype.categories.dtype
+    nullable = isinstance(dtype, pd.StringDtype | pd.ArrowDtype) and dtype.na_value is pd.NA
+    return nullable and dtype.type is str
+
+
+def _default_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        names = pd.Index(column.cat.categories.tolist())
+        recoded = pd.Categorical.from_codes(column.cat.codes, names, column.cat.ordered)
+        return pd.Series(recoded, column.index, name=column.name)
+    if pd.get_option("future.infer_string"):
+        return column.astype("str")
+    return pd.Series(column.to_numpy(object, na_value=np.nan), column.index, name=column.name)
+
+
+def with_default_text(values: Any) -> Any:
+    """Text as pandas reads it. Dask marks its gaps with `pd.NA`, which encoders fail on."""
+    if isinstance(values, pd.Series):
+        return _default_text(values) if _is_nullable_text(values.dtype) else values
+    dtypes = values.dtypes if isinstance(values, pd.DataFrame) else []
+    if text := [at for at, dtype in enumerate(dtypes) if _is_nullable_text(dtype)]:
+        values = values.copy(deep=False)
+        for at in text:
+            values.isetitem(at, _default_text(values.iloc[:, at]))
+    return values
 
 
 def categories_of(values: Any) -> Categories:
@@ -29,6 +59,8 @@ def merge_categories(found: Iterable[Categories]) -> Categories:
 def _union(name: Hashable, a: pd.CategoricalDtype, b: pd.CategoricalDtype) -> pd.CategoricalDtype:
     if a.categories.equals(b.categories):
         return a
+    if not (len(a.categories) and len(b.categories)):  # An empty list may be of any dtype.
+        return a if len(a.categories) else b
     if a.ordered or b.ordered:
         for long, short in ((a, b), (b, a)):
             if long.categories[long.categories.isin(short.categories)].equals(short.categories):

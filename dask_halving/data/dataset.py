@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse as sp
 
 from dask_halving.data.blocks import Block, PinnedBlock, align, held, read_blocks
 from dask_halving.data.categories import Categories, categories_of, merge_categories
@@ -80,7 +82,7 @@ def open_dataset(
     it is read once and its chunks make no difference.
     """
     sources = open_sources(inputs, persist, whole)
-    categories = yield from _count(sources, capacity)
+    categories = (yield from _count(sources, capacity)) or categories_of(inputs["X"])
     size = sum(sources["X"].lengths or ())
     per_row = {name: values for name, values in maybe.items() if n_rows(values) == size}
     sources |= open_sources(per_row, persist, whole)
@@ -119,11 +121,28 @@ def _check_lengths(lengths: Mapping[str, int]) -> None:
         raise ValueError("X is empty: found 0 sample(s). Pass at least one row for each fold.")
 
 
-def _survey(partitions: Sequence[Partition]) -> tuple[list[int], Categories]:
-    lengths = []
+def _check_repeats(name: str, partition: Partition, values: Any) -> None:
+    """Inputs are read apart and more than once, so a random step would part them from X."""
+    first, again = (pd.DataFrame(each) for each in (values, read([partition])[0]))
+    first, again = first.reset_index(drop=True), again.reset_index(drop=True)
+    numbers = all(dtype.kind == "f" for dtype in first.dtypes) and first.shape == again.shape
+    if not first.equals(again) and not (
+        numbers and np.allclose(first.astype(float), again.astype(float), atol=0, equal_nan=True)
+    ):
+        raise ValueError(
+            f"A partition of {name} gives other rows each time that it is computed, so they "
+            "cannot be paired with X. Seed the random step, or store or persist the data first."
+        )
+
+
+def _survey(name: str, partitions: Sequence[Partition]) -> tuple[list[int], Categories]:
+    lengths: list[int] = []
     categories: Categories = {}
     for partition in partitions:
         (values,) = read([partition])
+        tabular = not sp.issparse(values) and getattr(values, "ndim", 1) <= 2
+        if name != "X" and tabular and n_rows(values) and not any(lengths):
+            _check_repeats(name, partition, values)
         lengths.append(n_rows(values))
         categories = merge_categories([categories, categories_of(values)])
     return lengths, categories
@@ -135,7 +154,7 @@ def _count(sources: Mapping[str, Source], capacity: Capacity) -> Work[Categories
     for name, source in sources.items():
         if source.lengths is None:
             parts = in_jobs(source.outline or source.partitions, capacity)
-            found = yield from run_all(Job("count", _survey, (part,)) for part in parts)
+            found = yield from run_all(Job("count", _survey, (name, part)) for part in parts)
             source.lengths = [length for lengths, _ in found for length in lengths]
             if name == "X":
                 categories = merge_categories(part for _, part in found)

@@ -88,8 +88,15 @@ class Graph:
 
     def mixes_partitions(self) -> bool:
         """Whether rows move between partitions, as in a join, a sort or a shuffle."""
-        marks = ("shuffle", "p2p", "broadcastjoin")
-        names = {str(key[0] if isinstance(key, tuple) else key).lower() for key in self.needs}
+        return self._runs("shuffle", "p2p", "broadcastjoin")
+
+    def reorders_freely(self) -> bool:
+        """Whether it shuffles a frame, which may leave the rows in any order."""
+        return self._runs("diskshuffle", "taskshuffle", "p2pshuffle", "joinp2p", "broadcastjoin")
+
+    def _runs(self, *marks: str) -> bool:
+        keys = self.needs.keys() - self.inputs.keys()
+        names = {str(key[0] if isinstance(key, tuple) else key).lower() for key in keys}
         return any(mark in name for name in names for mark in marks)
 
     def subgraphs(self, persist: Persist) -> list[Subgraph]:

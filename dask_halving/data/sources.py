@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from distributed import futures_of
 
+from dask_halving.data.categories import with_default_text
 from dask_halving.data.graphs import Graph, Persist, Subgraph, evaluate
 from dask_halving.data.rows import PANDAS, n_bytes, n_rows, take
 from dask_halving.work import MB, Shipped
@@ -63,6 +64,8 @@ class Source:
     """None until the rows have been counted."""
     row_bytes: float | None = None
     """None until a partition has been measured."""
+    reordered: bool = False
+    """Its rows come from a frame's shuffle, in an order that another run may not repeat."""
     outline: list[Partition] | None = None
     """Cheaper stand-ins for the partitions, with the same rows and categorical columns."""
 
@@ -85,6 +88,8 @@ def in_memory(values: Any) -> Any:
         return values
     if isinstance(values, tuple | range):
         return list(values)
+    if hasattr(values, "asformat") and not sp.issparse(values):
+        values = values.asformat("coo")
     if hasattr(values, "tocsr"):
         return values.tocsr() if len(values.shape) == 2 else values.todense()
     if hasattr(values, "to_pandas"):
@@ -101,7 +106,7 @@ def read(partitions: Sequence[Partition]) -> list[Any]:
         elif isinstance(part, Stored):
             values.append(np.asarray(part.array[part.start : part.stop]))
         else:
-            chunks = [in_memory(computed[key]) for key in part.keys]
+            chunks = [with_default_text(in_memory(computed[key])) for key in part.keys]
             values.append(chunks[0] if len(chunks) == 1 else _side_by_side(chunks))
     return values
 
@@ -117,6 +122,13 @@ def open_sources(inputs: Mapping[str, Any], persist: Persist, whole: bool) -> di
     for name, values in inputs.items():
         if name not in sources:
             sources[name] = _open(name, values, persist, whole)
+    reordered = [name for name, source in sources.items() if source.reordered]
+    if len(reordered) > 1 and not frames.keys() >= set(reordered):
+        raise ValueError(
+            f"{' and '.join(reordered)} would each repeat a shuffle, join or sort, and may order "
+            "their rows differently. Pass them all as Dask frames and series rather than arrays, "
+            "or store or persist the frame before selecting from it."
+        )
     return {name: sources[name] for name in inputs}
 
 
@@ -177,14 +189,15 @@ def _open_dask_array(array: Any, persist: Persist) -> Source:
     if array.ndim > 2:
         array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
     keys = [list(dask.core.flatten([row])) for row in array.__dask_keys__()]
-    partitions: list[Partition] = [*Graph(_tasks(array), keys).subgraphs(persist)]
+    graph = Graph(_tasks(array), keys)
+    reordered = graph.reorders_freely()
+    partitions: list[Partition] = [*graph.subgraphs(persist)]
     known = not np.isnan(array.shape[0])
     # Blocks that claim to be dense may be sparse, and only wide ones make that matter.
     row_bytes = array.dtype.itemsize * np.prod(array.shape[1:])
     plain = "numpy.ndarray" in repr(array) and array.dtype.kind != "O" and row_bytes < 8192
-    return Source(
-        partitions, list(array.chunks[0]) if known else None, row_bytes if plain else None
-    )
+    lengths = list(array.chunks[0]) if known else None
+    return Source(partitions, lengths, row_bytes if plain else None, reordered)
 
 
 def _frame_graph(frames: Sequence[Any]) -> Graph:
@@ -206,12 +219,13 @@ def _pruned(frame: Any) -> Any:
 def _open_frames(frames: Mapping[str, Any], persist: Persist) -> dict[str, Source]:
     graphs = {name: _frame_graph([_pruned(frame)]) for name, frame in frames.items()}
     sources = {}
-    if any(graph.mixes_partitions() for graph in graphs.values()):
+    if mixed := [name for name, graph in graphs.items() if graph.mixes_partitions()]:
         # Optimised apart, X and y would each get a shuffle, and the two may order rows differently.
         partitions = iter(_frame_graph(list(frames.values())).subgraphs(persist))
         for name, frame in frames.items():
             count = len(frame.to_delayed(optimize_graph=False))
-            sources[name] = Source([next(partitions) for _ in range(count)], None)
+            own: list[Partition] = [next(partitions) for _ in range(count)]
+            sources[name] = Source(own, None, reordered=name in mixed)
         return sources
     for name, frame in frames.items():
         sources[name] = source = Source([*graphs[name].subgraphs(persist)], None)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dask_halving.data.categories import Categories, with_categories
+from dask_halving.data.categories import Categories, with_categories, with_default_text
 from dask_halving.data.rows import PANDAS, concat, n_rows, private_copy, take
 from dask_halving.data.sources import in_memory, is_dask_frame, is_lazy, row_bounds
 
@@ -32,7 +32,7 @@ class _Method:
     def __call__(self, X: Any) -> Any:
         if self.empty is not None and not n_rows(X):
             return self.empty
-        X = private_copy(with_categories(in_memory(X), self.categories))
+        X = private_copy(with_categories(with_default_text(in_memory(X)), self.categories))
         result = getattr(self.model, self.name)(X)
         return result if self.output is None else result[self.output]
 
@@ -116,7 +116,9 @@ def _frame_of(block: Any, method: _Method) -> Any:
     if isinstance(values, PANDAS):
         return values.set_axis(block.index)
     if values.ndim == 1:
-        return pd.Series(values, block.index, object if values.dtype.kind == "U" else values.dtype)
+        # Dask cannot tell that a column of objects holds text, and then fails to store it.
+        text = values.dtype.kind in "OU" and classes is not None and isinstance(classes[0], str)
+        return pd.Series(values, block.index, "string" if text else values.dtype)
     by_class = "proba" in method.name and classes is not None and len(classes) == values.shape[1]
     return pd.DataFrame(values, block.index, classes if by_class else None)
 

@@ -3,12 +3,14 @@
 They are known by the names of their modules, so that none of these packages is imported for them.
 """
 
-from typing import Any
+import copy
+from typing import Any, NoReturn
 
 import dask
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.metrics import euclidean_distances, pairwise_distances_argmin_min
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -56,6 +58,16 @@ def is_native(estimator: Any) -> bool:
     return native and not is_wrapper(estimator)
 
 
+def takes_frames(estimator: Any) -> bool:
+    """The boosters do. Most of dask-ml's estimators take only arrays."""
+    return _defined_in(estimator, "xgboost.dask", "lightgbm.dask")
+
+
+def learns_by_worker(estimator: Any) -> bool:
+    """LightGBM numbers the classes, and bins a feature, from the rows of one worker alone."""
+    return _defined_in(estimator, "lightgbm.dask")
+
+
 def is_classifier(estimator: Any) -> bool:
     """dask-ml's classes have no tags that say so."""
     last = unwrap(last_step(unwrap(estimator)))
@@ -74,8 +86,15 @@ class Local(BaseEstimator):
     def __init__(self, model: Any) -> None:
         self.model = model
 
+    def fit(self, X: Any, y: Any = None) -> NoReturn:
+        """A pipeline takes only steps that have this method."""
+        raise NotImplementedError("Fit the estimator that this one holds.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
     def _call(self, method: str, X: Any) -> np.ndarray:
-        result = getattr(self.model, method)(np.asarray(X))
+        result = getattr(self.model, method)(X if sp.issparse(X) else np.asarray(X))
         return np.asarray(dask.compute(result, scheduler="sync")[0])
 
     def predict(self, X: Any) -> np.ndarray:
@@ -112,7 +131,7 @@ class LocalClusterer(Local):
         return self._nearest(X)[0]
 
     def transform(self, X: Any) -> np.ndarray:
-        return self._call("transform", X)
+        return euclidean_distances(np.asarray(X), self.model.cluster_centers_)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the inertia, as for scikit-learn's k-means."""
@@ -122,9 +141,14 @@ class LocalClusterer(Local):
 def in_process(model: Any, fitted: bool = True) -> Any:
     """A model that gives the same predictions for rows in memory, and needs no cluster."""
     model = unwrap(model)
-    if not is_native(model):
+    if is_pipeline(model) and is_native(last_step(model)):
+        name, last = model.steps[-1]
+        model = copy.copy(model)
+        model.steps = [*model.steps[:-1], (name, in_process(last, fitted))]
         return model
-    if not fitted and not _defined_in(last_step(model), "dask_ml."):
+    if not (is_native(model) and hasattr(model, "predict")):
+        return model
+    if not fitted and not _defined_in(model, "dask_ml."):
         return model
     if hasattr(model, "to_local"):
         return model.to_local()

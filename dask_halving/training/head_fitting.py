@@ -25,6 +25,8 @@ from dask_halving.work import MB, Derived, Job, Shipped, Spread, Work, in_jobs, 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 32 * MB
 SAMPLE_BLOCKS = 32
+MAX_PASSES = 4
+"""An encoder that refuses unknown values costs the encoders after it another pass."""
 
 Key = tuple[int, int]
 """The candidate and the fold."""
@@ -46,21 +48,28 @@ def _fit(
     return Saved(*key, model=cloudpickle.dumps(head), seconds=time.perf_counter() - start)
 
 
-def _find_witnesses(heads: Mapping[Key, bytes], cuts: Sequence[Cut]) -> dict[Key, Witnesses]:
+def _find_witnesses(
+    heads: Mapping[Key, bytes], cuts: Sequence[Cut]
+) -> tuple[dict[Key, Witnesses], set[Key]]:
+    """Also the heads with a step that failed, and so hid the rows from the encoders after it."""
     fitted = {key: pickle.loads(head) for key, head in heads.items()}
     found: dict[Key, Witnesses] = {key: [] for key in heads}
     seen: dict[Key, set[Any]] = {key: set() for key in heads}
+    failed = set()
     for piece in pieces_of(cuts):
         for fold, mask in piece.masks.items():
             rows = piece.rows.where(mask)
-            for key in (key for key in heads if key[1] == fold):
+            for key in (key for key in heads if key[1] == fold and len(rows)):
                 by_row: dict[int, set[Any]] = {}
-                for category, row in unseen_categories(fitted[key], rows.X).items():
-                    if category not in seen[key]:
-                        seen[key].add(category)
-                        by_row.setdefault(row, set()).add(category)
+                try:
+                    for category, row in unseen_categories(fitted[key], rows.X):
+                        if category not in seen[key]:
+                            seen[key].add(category)
+                            by_row.setdefault(row, set()).add(category)
+                except Exception:  # If it lasts, streaming meets it too and reports it.
+                    failed.add(key)
                 found[key] += [(by_row[r], rows.take(np.array([r]))) for r in sorted(by_row)]
-    return found
+    return found, failed
 
 
 def _first_witnesses(found: Iterable[Witnesses]) -> list[Rows]:
@@ -100,17 +109,23 @@ def fit_heads(problem: Problem, sides: Sequence[Side], keys: Sequence[Key]) -> W
         heads[key] = Saved(*key, error=problem.recipe.explain(crash))
 
     yield Spread(singling_out(fit, [key], condemn) for key in keys)
-    unsure = {
-        key: Shipped(heads[key].model)
+    unsure = [
+        key
         for key in keys
         if heads[key].model
         and samples[key[1]].size < sides[key[1]].size
         and any(map(learns_categories, leading_steps(pickle.loads(heads[key].model))))
-    }
-    if unsure:
+    ]
+    for _ in range(MAX_PASSES):
+        if not unsure:
+            break
         cuts = make_cuts(dataset, classes, {fold: Whole(sides[fold]) for _, fold in unsure})
+        shipped = {key: Shipped(heads[key].model) for key in unsure}
         parts = in_jobs(cuts, problem.capacity)
-        found = yield from run_all(Job("categories", _find_witnesses, (unsure, p)) for p in parts)
-        extra |= {key: _first_witnesses(part[key] for part in found) for key in unsure}
-        yield Spread(singling_out(fit, [key], condemn) for key in unsure if extra[key])
+        found = yield from run_all(Job("categories", _find_witnesses, (shipped, p)) for p in parts)
+        new = {key: _first_witnesses(part[key] for part, _ in found) for key in unsure}
+        extra |= {key: extra.get(key, []) + rows for key, rows in new.items()}
+        yield Spread(singling_out(fit, [key], condemn) for key in unsure if new[key])
+        failed = {key for _, part in found for key in part}
+        unsure = [key for key in unsure if key in failed and new[key] and heads[key].model]
     return [heads[key] for key in keys]

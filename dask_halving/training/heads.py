@@ -88,13 +88,12 @@ def _encoder_inputs(steps: list[Any], X: Any) -> Iterator[tuple[Any, Any]]:
         X = step.transform(private_copy(X))
 
 
-def unseen_categories(head: Any, X: Any) -> dict[tuple[int, int, str], int]:
-    """For each value that an encoder of the fitted head has not seen, the first row that has it."""
-    found: dict[tuple[int, int, str], int] = {}
+def unseen_categories(head: Any, X: Any) -> Iterator[tuple[tuple[int, int, str], int]]:
+    """Each value that an encoder of the fitted head has not seen, and the first row that has it."""
     for number, (encoder, inputs) in enumerate(_encoder_inputs(leading_steps(head), X)):
         frame = pd.DataFrame(inputs).reset_index(drop=True)
         for column, known in enumerate(encoder.categories_):
             values = frame.iloc[:, column].drop_duplicates().astype(object)
             seen = values.isin(known) | (values.isna() & pd.isna(known).any())
-            found |= {(number, column, repr(value)): row for row, value in values[~seen].items()}
-    return found
+            for row, value in values[~seen].items():
+                yield (number, column, repr(value)), row

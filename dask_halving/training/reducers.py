@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
+from scipy.stats import entropy
 from sklearn import metrics
 
 from dask_halving.data.rows import Rows
+from dask_halving.training.tallies import BY_SCORER_NAME, Table
 
 Evaluate = Callable[[Rows], float]
 """The scorer, applied to rows whose X is the model's response."""
@@ -18,6 +21,10 @@ Evaluate = Callable[[Rows], float]
 class Reducer:
     chunk: Callable[[Rows, Evaluate], Rows]
     finalize: Callable[[Rows, Evaluate], float] = lambda rows, evaluate: evaluate(rows)
+    block_scorer: Any = None
+    """What `chunk` evaluates, if that is not the scorer itself."""
+    averages: bool = True
+    """If so, a block without weight is left out. If not, its labels still count."""
 
 
 def weights_of(rows: Rows) -> np.ndarray:
@@ -44,6 +51,47 @@ def _confusion(rows: Rows, evaluate: Evaluate) -> Rows:
     pair, pairs = pd.factorize(true * len(said_labels) + said)
     true, said = np.divmod(pairs, len(said_labels))
     return _weighted(said_labels[said], true_labels[true], np.bincount(pair, weights_of(rows)))
+
+
+def _indicators(rows: Rows, evaluate: Evaluate) -> Rows:
+    """A few rows with the same confusion counts in each column of multi-label data."""
+    y, said = (v.toarray() if sp.issparse(v) else np.asarray(v) for v in (rows.y, rows.X))
+    weights = weights_of(rows)
+    binary = y.ndim == 2 and y.shape == said.shape and np.isin([y, said], (0, 1)).all()
+    if not binary or (weights < 0).any() or len(y) <= 3 * y.shape[1]:
+        return _weighted(said, y, weights)
+    # Each column's four counts lie end to end on one line, which is cut wherever one ends.
+    cells = (2 * y + said).astype(np.uint8).T
+    ends = np.cumsum([np.bincount(column, weights, 4) for column in cells], axis=1)
+    ends = ends / np.maximum(ends[:, -1:], np.finfo(float).tiny)
+    cuts = np.unique([0, *ends.ravel(), 1])
+    y, said = np.divmod((cuts[:-1, None, None] >= ends[:, :3]).sum(axis=2), 2)
+    return _weighted(said, y, np.diff(cuts) * weights.sum())
+
+
+def _from_table(formula: Callable[[Table], float]) -> Reducer:
+    return Reducer(_confusion, lambda rows, _: formula(Table(rows.y, rows.X, weights_of(rows))))
+
+
+def _skill(loss: str, null_loss: Callable[[np.ndarray, int], float]) -> Reducer:
+    """D2: the mean loss against that of always predicting the shares of the classes."""
+
+    def chunk(rows: Rows, evaluate: Evaluate) -> Rows:
+        codes, labels = pd.factorize(np.asarray(rows.y).ravel())
+        summary = np.tile([-evaluate(rows), rows.X.shape[1]], (len(labels), 1))
+        return _weighted(summary, labels, np.bincount(codes, weights_of(rows)))
+
+    def finalize(rows: Rows, evaluate: Evaluate) -> float:
+        weights = weights_of(rows)
+        shares = np.bincount(pd.factorize(rows.y)[0], weights) / weights.sum()
+        null = null_loss(shares, rows.X[0, 1])
+        return 1 - np.average(rows.X[:, 0], weights=weights) / null if null > 0 else np.nan
+
+    return Reducer(chunk, finalize, metrics.get_scorer(loss))
+
+
+def _null_brier(shares: np.ndarray, n_classes: int) -> float:
+    return float(shares @ (1 - shares)) / (2 if n_classes == 2 else 1)
 
 
 def _columns(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +133,8 @@ def _worst(rows: Rows, evaluate: Evaluate) -> Rows:
 
 MEAN = Reducer(_block_score, _mean_score)
 SUM = Reducer(_block_score, lambda rows, evaluate: float(rows.X.sum()))
-CONFUSION = Reducer(_confusion)
+CONFUSION = Reducer(_confusion, averages=False)
+INDICATORS = Reducer(_indicators)
 
 _BY_METRIC: dict[Callable[..., Any], Reducer] = {
     **dict.fromkeys(
@@ -128,11 +177,20 @@ _BY_METRIC: dict[Callable[..., Any], Reducer] = {
 }
 
 
+BY_NAME = {
+    **{name: _from_table(formula) for name, formula in BY_SCORER_NAME.items()},
+    "d2_brier_score": _skill("neg_brier_score", _null_brier),
+    "d2_log_loss_score": _skill("neg_log_loss", lambda shares, _: entropy(shares)),
+}
+"""These never call the scorer, so they hold only for a scorer just as its name gives it."""
+
+
 def reducer_for(metric: Any, options: Mapping[str, Any], one_label: bool) -> Reducer | None:
     """None means that the predictions must be gathered. `one_label`: each row has one class."""
     reducer = next((r for known, r in _BY_METRIC.items() if known is metric), None)
     if not options.get("normalize", True) or options.get("k") == 1:
         return None
     if reducer is CONFUSION and not one_label:
-        return MEAN if options.get("average") == "samples" else None
+        average = options.get("average")
+        return MEAN if average == "samples" else INDICATORS if average else None
     return reducer

@@ -19,8 +19,8 @@ from sklearn.utils import Tags
 from dask_halving.data.rows import Rows, concat_rows, private_copy
 from dask_halving.training.foreign import LocalClusterer, is_classifier
 from dask_halving.training.pipelines import last_step
-from dask_halving.training.problem import Metric, Recipe
-from dask_halving.training.reducers import SUM, Reducer, reducer_for, weights_of
+from dask_halving.training.problem import Metric, Recipe, accepts
+from dask_halving.training.reducers import BY_NAME, SUM, Reducer, reducer_for, weights_of
 
 METHODS = ("predict", "predict_proba", "decision_function")
 ACCURACY, R2 = metrics.get_scorer("accuracy"), metrics.get_scorer("r2")
@@ -114,6 +114,11 @@ def inside(scorer: Any) -> tuple[Any, dict[str, Any]]:
     return function, next((value for value in held if isinstance(value, dict)), {})
 
 
+def _is_named(scorer: Any, name: str) -> bool:
+    named = metrics.get_scorer(name)
+    return repr(scorer) == repr(named) and inside(scorer)[0] is inside(named)[0]
+
+
 def _own_score(model: Any, *data: Any, **arguments: Any) -> Any:
     return model.score(*data, **arguments)
 
@@ -145,6 +150,9 @@ class Judge:
         function, options = inside(scorer)
         one_label = isinstance(self.recipe.classes, np.ndarray)
         reducer = reducer_for(function, options, one_label) if only_weights else None
+        if reducer is None and only_weights and all(accepts(function, a) for a in arguments):
+            reducer = next((r for name, r in BY_NAME.items() if _is_named(scorer, name)), None)
+            reducer = reducer if one_label or method == "predict" else None
         plain_accuracy = function is metrics.accuracy_score and repr(scorer) == repr(ACCURACY)
         if plain_accuracy and one_label and only_weights:
             scorer = None
@@ -186,9 +194,10 @@ class Sheet:
             response = rows.X if rule.method is None else respond(rule.method)
             part = Rows(response, rows.y, rule.metric.arguments.cut(rows))
             if rule.reducer is not None:
-                if not weights_of(part).any():
+                if rule.reducer.averages and not weights_of(part).any():
                     return
-                part = rule.reducer.chunk(part, lambda p: self._evaluate(recipe, rule, p, model))
+                scored = replace(rule, scorer=rule.reducer.block_scorer or rule.scorer)
+                part = rule.reducer.chunk(part, lambda p: self._evaluate(recipe, scored, p, model))
             self.parts.setdefault(rule.metric.name, []).append(part)
 
         for rule in self.rules:
