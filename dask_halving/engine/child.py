@@ -52,9 +52,10 @@ def serve() -> None:
 
 
 class Child:
-    def __init__(self) -> None:
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen([sys.executable, "-c", START], stdin=pipe, stdout=pipe)
+    def __init__(self, scratch: str | None = None) -> None:
+        pipe, command = subprocess.PIPE, [sys.executable, "-c", START]
+        environment = os.environ | {"TMPDIR": scratch} if scratch else None
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
         self._send(sys.path)
 
     def _send(self, value: Any) -> None:
@@ -79,7 +80,7 @@ class Child:
 
 def _attempt(limit: int | None, args: Any) -> Reply | str:
     """The reply, or how the child died."""
-    child = Child()
+    child = Child(get_worker().local_directory)
     with ThreadPoolExecutor(1) as talker:
         try:
             reply = talker.submit(child.execute, *args)

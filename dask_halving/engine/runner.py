@@ -190,6 +190,8 @@ class Runner:
         self._notice_losses(strands)
         killed = isinstance(error, KilledWorker)
         explained = self._losses > flight.losses and not killed
+        if not explained:
+            self.transport.forget_lost_data()
         if not explained and self._setback(flight.strand) > MOST_SETBACKS:
             raise RuntimeError(
                 f"The task {flight.job.name} was lost {MOST_SETBACKS} times. Reading its data "
@@ -236,12 +238,22 @@ class Runner:
             packed = self.transport.pack(func, args)
             return dask.delayed(call, pure=False)(packed.call, *packed.futures)
 
+        losses = self._losses
         try:
             with self.client.as_current(), dask.config.set(scheduler=self.client):
                 result = request.func(delayed)
         except Exception as error:
+            # A lost worker shows as whatever error the estimator makes of it. But Dask has tried
+            # a task several times before it says that this task is what kills them.
+            self._notice_losses(strands)
+            most = 1 if isinstance(error, KilledWorker) else MOST_SETBACKS
+            if self._losses > losses and self._setback(strand) <= most:
+                strands.ready.appendleft((strand, request))
+                return
+            self._setbacks.pop(strand, None)
             strands.resume(strand, error=error)
         else:
+            self._setbacks.pop(strand, None)
             strands.resume(strand, result)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ Dask sees only bytes and futures, so it neither searches nor tokenizes users' ob
 
 import io
 import pickle
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from dask_halving.work import Derived, Kept, Shipped
 
 INLINE_BYTES = 2**16
 _in_this_process: WeakValueDictionary[int, Shipped] = WeakValueDictionary()
+_importing = threading.RLock()
+"""Threads that enter a package such as `dask.array` by different modules find it half imported."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,14 @@ class Box:
 
 def unpack(packed: bytes, boxes: Sequence[Any]) -> Any:
     class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            with _importing:
+                return super().find_class(module, name)
+
         def persistent_load(self, reference: tuple[str, Any]) -> Any:
             kind, detail = reference
             if kind == "inline":
-                return pickle.loads(detail)
+                return unpack(detail, ())
             if kind == "local":
                 return _in_this_process[detail].value
             if kind == "lost":
@@ -98,6 +105,14 @@ class Transport:
         """What a lost worker kept is gone. It was only ever a short cut."""
         for handle in [handle for handle, home in self.homes.items() if home == worker]:
             del self._futures[handle], self.homes[handle]
+
+    def forget_lost_data(self) -> None:
+        """Data whose worker died just as it was sent looks present to the client for good."""
+        sent = {h: future for h, future in self._futures.items() if isinstance(h, Shipped)}
+        holders = self.client.who_has(list(sent.values())) if sent else {}
+        for handle, future in sent.items():
+            if not holders.get(future.key):
+                del self._futures[handle]
 
     def pack(self, func: Callable[..., Any], args: Any, worker: str | None = None) -> Packed:
         """Data that the cluster lacks is sent to `worker`."""

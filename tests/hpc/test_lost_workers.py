@@ -3,10 +3,12 @@
 import psutil
 import pytest
 
+from dask_halving.engine.cluster import connect
+from dask_halving.work import OnClient, Shipped
 from tests.conftest import wait_until
 from tests.hpc.desk import PATIENCE
 from tests.hpc.processes import disposable_cluster, fit_in_thread, kill_workers, scale
-from tests.hpc.searches import RESOURCES, make_data, make_search, result_of, undisturbed
+from tests.hpc.searches import make_data, make_search, result_of, undisturbed
 
 
 @pytest.mark.parametrize("kind", ["n_samples", "partial_fit"])
@@ -79,7 +81,7 @@ def test_an_adaptive_cluster_keeps_the_workers_that_are_busy(desk):
 @pytest.mark.filterwarnings("error::sklearn.exceptions.FitFailedWarning")
 def test_a_task_that_is_killed_again_and_again_is_not_condemned(desk):
     """Dask gives up at the fourth death. A batch system may end the child before its worker."""
-    kind = RESOURCES[0]
+    kind = "n_samples"
     expected = undisturbed(kind)
     desk.order(hold_at=1)
     with disposable_cluster(1) as client:
@@ -93,6 +95,46 @@ def test_a_task_that_is_killed_again_and_again_is_not_condemned(desk):
             wait_until(lambda fitting=fitting: _has_ended(fitting))
         desk.order()
         assert result_of(fit.result(PATIENCE)) == expected.result
+
+
+def test_a_worker_may_retire_with_the_forests_that_the_next_rung_grows(desk):
+    """As it does at the end of its `--lifetime`."""
+    expected = undisturbed("forest")
+    desk.order(hold_at=int(0.8 * expected.rows))
+    with disposable_cluster(2) as client:
+        fit = fit_in_thread(client, make_search("forest", desk), *make_data())
+        desk.wait_for(int(0.8 * expected.rows))
+        assert client.retire_workers(list(client.nthreads())[:1])
+        desk.order()
+        assert result_of(fit.result(PATIENCE)) == expected.result
+
+
+def test_a_fit_that_drives_the_cluster_itself_starts_again(desk):
+    """As dask-ml's estimators do. The loss of their data is not their failure."""
+
+    def total(values):
+        desk.feed(len(values))
+        return values.sum()
+
+    class Native:
+        def fit(self, X, y):
+            values = Shipped(X)
+
+            def work():
+                return (yield OnClient(lambda delayed: delayed(total, values).compute()))
+
+            with connect(None) as runner:
+                runner.wait_for_workers()
+                return runner.run(work())
+
+    desk.order(hold_at=1)
+    X, y = make_data()
+    with disposable_cluster(1) as client:
+        fit = fit_in_thread(client, Native(), X, y)
+        desk.wait_for(1)
+        kill_workers(client)
+        desk.order()
+        assert fit.result(PATIENCE) == X.sum()
 
 
 def _has_ended(process):
