@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 Categories = Mapping[Hashable, pd.CategoricalDtype]
+DEFAULT_TEXT = pd.Series(["a"]).dtype
+"""Objects before pandas 3."""
 
 
 def _is_nullable_text(dtype: Any) -> bool:
@@ -22,8 +24,8 @@ def _default_text(column: pd.Series) -> pd.Series:
         names = pd.Index(column.cat.categories.tolist())
         recoded = pd.Categorical.from_codes(column.cat.codes, names, column.cat.ordered)
         return pd.Series(recoded, column.index, name=column.name)
-    if pd.get_option("future.infer_string"):
-        return column.astype("str")
+    if isinstance(DEFAULT_TEXT, pd.StringDtype):
+        return column.astype(DEFAULT_TEXT)
     return pd.Series(column.to_numpy(object, na_value=np.nan), column.index, name=column.name)
 
 

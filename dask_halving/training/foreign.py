@@ -4,6 +4,8 @@ They are known by the names of their modules, so that none of these packages is 
 """
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import dask
@@ -66,6 +68,22 @@ def takes_frames(estimator: Any) -> bool:
 def learns_by_worker(estimator: Any) -> bool:
     """LightGBM numbers the classes, and bins a feature, from the rows of one worker alone."""
     return _defined_in(estimator, "lightgbm.dask")
+
+
+@contextmanager
+def on_loopback(estimator: Any) -> Iterator[None]:
+    """The embedded cluster's address would put XGBoost's tracker on the network."""
+    last = last_step(estimator)
+    if not _defined_in(last, "xgboost.dask") or last.coll_cfg is not None:
+        yield
+        return
+    from xgboost.collective import Config
+
+    last.coll_cfg = Config(tracker_host_ip="127.0.0.1")
+    try:
+        yield
+    finally:
+        last.coll_cfg = None
 
 
 def is_classifier(estimator: Any) -> bool:

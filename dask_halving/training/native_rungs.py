@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import dask
 from dask_halving.data.sides import Side
 from dask_halving.policy.records import Outcome, Trial
 from dask_halving.training.fitted_rungs import FittedRungs
-from dask_halving.training.foreign import in_process
+from dask_halving.training.foreign import in_process, on_loopback
 from dask_halving.training.native_inputs import NativeInputs
 from dask_halving.training.pipelines import last_step
 from dask_halving.training.problem import Ledger
@@ -22,8 +23,6 @@ from dask_halving.work import OnClient, Work
 
 MAX_LABELS = 100_000_000
 """A clusterer that is refitted on more rows than this keeps no `labels_`."""
-ON_LOOPBACK = {"xgboost.scheduler_address": "127.0.0.1"}
-"""For the embedded cluster, whose address would put XGBoost's tracker on the network."""
 
 
 def _settle_labels(model: Any, keep: bool) -> None:
@@ -48,7 +47,7 @@ class NativeRungs(FittedRungs):
         problem, recipe = self.problem, self.problem.recipe
         model = recipe.build(problem.params(trial))
         data, per_row = inputs.lazily(model, delayed)
-        with dask.config.set(ON_LOOPBACK if problem.capacity.local else {}):
+        with on_loopback(model) if problem.capacity.local else nullcontext():
             model.fit(*data, **recipe.fit_arguments.copied_constants(), **per_row)
         _settle_labels(model, keeps_labels)
         return model

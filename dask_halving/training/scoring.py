@@ -159,7 +159,9 @@ class Judge:
         return Rule(metric, scorer, method, function, reducer)
 
     def sheet(self, model: Any) -> "Sheet":
-        classes = getattr(model, "classes_", None) if is_classifier(model) else None
+        # MultiOutputClassifier.partial_fit sets no classes_.
+        outputs = self.recipe.classes if isinstance(self.recipe.classes, list) else None
+        classes = getattr(model, "classes_", outputs) if is_classifier(model) else None
         return Sheet(self.rules(model), classes)
 
 
