@@ -36,23 +36,28 @@ class Box:
         return self.size
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, packed: bytes, boxes: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(packed))
+        self.boxes = boxes
+
+    def find_class(self, module: str, name: str) -> Any:
+        with _importing:
+            return super().find_class(module, name)
+
+    def persistent_load(self, reference: tuple[str, Any]) -> Any:
+        kind, detail = reference
+        if kind == "inline":
+            return unpack(detail, ())
+        if kind == "local":
+            return _in_this_process[detail].value
+        if kind == "lost":
+            return None
+        return self.boxes[detail] if kind == "future" else self.boxes[detail].value
+
+
 def unpack(packed: bytes, boxes: Sequence[Any]) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            with _importing:
-                return super().find_class(module, name)
-
-        def persistent_load(self, reference: tuple[str, Any]) -> Any:
-            kind, detail = reference
-            if kind == "inline":
-                return unpack(detail, ())
-            if kind == "local":
-                return _in_this_process[detail].value
-            if kind == "lost":
-                return None
-            return boxes[detail] if kind == "future" else boxes[detail].value
-
-    return Unpickler(io.BytesIO(packed)).load()
+    return _Unpickler(packed, boxes).load()
 
 
 def call(packed: bytes, *boxes: Any) -> Any:
