@@ -140,8 +140,9 @@ def test_labels_that_logistic_regression_would_get_wrong_are_refused(ml):
         HalvingGridSearchCV(model, {}, resource="partial_fit").fit(lazy(X), lazy(Y))
 
 
-def test_a_pipeline_of_native_steps(ml):
-    scaler = ml.preprocessing.StandardScaler()
+@pytest.mark.parametrize("native_scaler", [True, False])
+def test_pipelines_that_end_in_a_native_estimator(ml, client, native_scaler):
+    scaler = (ml.preprocessing if native_scaler else preprocessing).StandardScaler()
     pipeline = make_pipeline(scaler, ml.linear_model.LinearRegression(**GLM))
     search = GridSearchCV(pipeline, {}, **OPTIONS).fit(lazy(5 * X + 3), lazy(TARGET))
     exact = linear_model.LinearRegression().fit(X[TRAIN], TARGET[TRAIN])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any
 
 import dask
@@ -118,10 +117,10 @@ class NativeInputs:
         width, parts = len(problem.census.totals), in_jobs(labels, problem.capacity)
         counted = yield from run_all(Job("count", _count, (part, width)) for part in parts)
         counts = np.array([block for part in counted for block in part])
-        used = counts.any(axis=1)
+        used = np.flatnonzero(counts.any(axis=1))
         empty = yield Job("measure", _no_rows, (cuts[0],))
         return cls(
-            [*compress(cuts, used)], counts[used], empty, problem.recipe.fit_arguments.per_row
+            [cuts[at] for at in used], counts[used], empty, problem.recipe.fit_arguments.per_row
         )
 
     def lazily(self, model: Any, delayed: Callable[..., Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -41,7 +41,7 @@ class NativeRungs(FittedRungs):
     def refit_bytes(self, n_rows: int) -> int:
         return self.stage_bytes(n_rows)
 
-    def _fit(
+    def _fit_here(
         self, inputs: NativeInputs, trial: Trial, keeps_labels: bool, delayed: Callable[..., Any]
     ) -> Any:
         problem, recipe = self.problem, self.problem.recipe
@@ -64,7 +64,9 @@ class NativeRungs(FittedRungs):
                 key = stage, trial.candidate, fold
                 start = time.perf_counter()
                 try:
-                    model = in_process((yield OnClient(partial(self._fit, inputs, trial, False))))
+                    model = in_process(
+                        (yield OnClient(partial(self._fit_here, inputs, trial, False)))
+                    )
                 except Exception as error:
                     outcome = Outcome(*key, fit_error=problem.recipe.explain(error))
                 else:
@@ -79,6 +81,8 @@ class NativeRungs(FittedRungs):
         sample = self.problem.sample(Side(self.problem.census), n_rows)
         inputs = yield from NativeInputs.of(self.problem, sample)
         start = time.perf_counter()
-        model: Any = yield OnClient(partial(self._fit, inputs, winner, sample.size <= MAX_LABELS))
+        model: Any = yield OnClient(
+            partial(self._fit_here, inputs, winner, sample.size <= MAX_LABELS)
+        )
         ledger.advance(1.0)
         return model, sample.size, time.perf_counter() - start

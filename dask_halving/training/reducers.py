@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from scipy.stats import entropy
 from sklearn import metrics
 
-from dask_halving.data.rows import Rows
+from dask_halving.data.rows import Rows, n_rows
 from dask_halving.training.tallies import BY_SCORER_NAME, Table
 
 Evaluate = Callable[[Rows], float]
@@ -29,7 +29,9 @@ class Reducer:
 
 def weights_of(rows: Rows) -> np.ndarray:
     weights = rows.params.get("sample_weight")
-    return np.ones(len(rows)) if weights is None else np.asarray(weights, float)
+    # The response of a model with several outputs is a list of them, not of rows.
+    size = len(rows) if rows.y is None else n_rows(rows.y)
+    return np.ones(size) if weights is None else np.asarray(weights, float)
 
 
 def _weighted(response: Any, y: Any, weights: Sequence[float] | np.ndarray) -> Rows:

@@ -97,6 +97,8 @@ def _default_scorer(kind: type) -> Any:
     method = getattr(kind, "score", None)
     if method is ClassifierMixin.score or method is RegressorMixin.score:
         return ACCURACY if method is ClassifierMixin.score else R2
+    if getattr(method, "__module__", "").startswith("dask_ml.linear_model"):
+        return ACCURACY if hasattr(kind, "predict_proba") else R2
     if kind is LocalClusterer or "sklearn.cluster" in getattr(method, "__module__", ""):
         return SUM
     return None
@@ -159,9 +161,8 @@ class Judge:
         return Rule(metric, scorer, method, function, reducer)
 
     def sheet(self, model: Any) -> "Sheet":
-        # MultiOutputClassifier.partial_fit sets no classes_.
-        outputs = self.recipe.classes if isinstance(self.recipe.classes, list) else None
-        classes = getattr(model, "classes_", outputs) if is_classifier(model) else None
+        # Neither dask-ml's classifiers nor MultiOutputClassifier.partial_fit set classes_.
+        classes = getattr(model, "classes_", self.recipe.classes) if is_classifier(model) else None
         return Sheet(self.rules(model), classes)
 
 
