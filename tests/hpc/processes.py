@@ -15,6 +15,9 @@ from tests.conftest import LOOPBACK, wait_until
 from tests.hpc.desk import PATIENCE
 from tests.hpc.searches import result_of
 
+KEEP_NANNIES = {"distributed.deploy.lost-worker-timeout": "1 hour"}
+"""Or a cluster closes for good whatever is restarting 15 seconds after an earlier kill."""
+
 
 def _forking():
     """Forks of a server that has done the slow imports."""
@@ -29,6 +32,7 @@ def disposable_cluster(n_workers, **options):
     options = {"threads_per_worker": 1, "memory_limit": "700MB", **LOOPBACK, **options}
     with (
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        dask.config.set(KEEP_NANNIES),
         LocalCluster(n_workers=n_workers, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

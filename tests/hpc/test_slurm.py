@@ -7,13 +7,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client
 
 from tests.conftest import LOOPBACK, wait_until
 from tests.hpc import slurm
 from tests.hpc.desk import PATIENCE, Desk
-from tests.hpc.processes import fit_in_thread
+from tests.hpc.processes import KEEP_NANNIES, fit_in_thread
 from tests.hpc.searches import make_data, make_search, result_of, undisturbed
 
 pytestmark = pytest.mark.slurm
@@ -48,7 +49,7 @@ def batch(_slurm, tmp_path_factory):
         worker_extra_args=["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"],
         scheduler_options=dict(LOOPBACK),
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with dask.config.set(KEEP_NANNIES), cluster, Client(cluster, set_as_default=False) as client:
         cluster.scale(jobs=2)
         yield client
 
