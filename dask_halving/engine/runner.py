@@ -52,7 +52,8 @@ class _Flight:
 
 
 async def _fetch(future: Future) -> Reply:
-    return await future
+    # Gathers share one request. Cancelling it would fail every later gather of the client.
+    return await asyncio.shield(future)
 
 
 class Runner:
