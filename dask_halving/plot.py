@@ -94,7 +94,8 @@ def _positions(ax: "Axes", values: list[Any]) -> np.ndarray:
     """Set up the x axis for these values, and place them on it."""
     numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
     if numeric and np.isfinite(numbers := np.array(values, float)).all():
-        if numbers.min() > 0 and numbers.max() > 30 * numbers.min():
+        low, middle, high = np.quantile(numbers, [0, 0.5, 1])
+        if low > 0 and high > 30 * low and middle < high / 5:
             ax.set_xscale("log")
         return numbers
     codes, names = pd.factorize(np.array([str(value) for value in values]), sort=True)
@@ -138,8 +139,8 @@ def params(search: Any, *, ax: Any = None, metric: str | None = None) -> Any:
     panels[0].set_ylabel(_text(label))
     if trials["stage"].max():
         ticks = range(0, last_stage + 1, last_stage // MOST_TICKS + 1)
-        beside = panels if ax is None else panels[-1]
-        panels[0].figure.colorbar(dots, ax=beside, label="last rung", ticks=ticks)
+        beside = {"ax": panels} if ax is None else {"cax": panels[-1].inset_axes([1.04, 0, 0.05, 1])}
+        panels[0].figure.colorbar(dots, label="last rung", ticks=ticks, **beside)
     return ax if ax is not None else panels[0] if len(panels) == 1 else np.array(panels)
 
 
