@@ -139,7 +139,9 @@ def params(search: Any, *, ax: Any = None, metric: str | None = None) -> Any:
     panels[0].set_ylabel(_text(label))
     if trials["stage"].max():
         ticks = range(0, last_stage + 1, last_stage // MOST_TICKS + 1)
-        beside = {"ax": panels} if ax is None else {"cax": panels[-1].inset_axes([1.04, 0, 0.05, 1])}
+        beside = (
+            {"ax": panels} if ax is None else {"cax": panels[-1].inset_axes([1.04, 0, 0.05, 1])}
+        )
         panels[0].figure.colorbar(dots, label="last rung", ticks=ticks, **beside)
     return ax if ax is not None else panels[0] if len(panels) == 1 else np.array(panels)
 

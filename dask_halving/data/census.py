@@ -100,6 +100,11 @@ class Labels:
         return self.by_class(np.arange(self.size))
 
 
+def _check_labels(labels: np.ndarray) -> None:
+    # Repeated, since scikit-learn warns when most labels occur once.
+    check_classification_targets(np.repeat(labels[:1000], 3))
+
+
 def _tally(y: Any, marks: Sequence[int]) -> tuple[np.ndarray, np.ndarray] | list[np.ndarray]:
     """The labels as they first appear, and their counts before each mark."""
     if sp.issparse(y):
@@ -113,7 +118,8 @@ def _tally(y: Any, marks: Sequence[int]) -> tuple[np.ndarray, np.ndarray] | list
             "Input y contains NaN or another missing label. Drop those rows, or fill them in."
         )
     labels = np.asarray(labels).astype(y.dtype)
-    check_classification_targets(np.repeat(labels[:1000], 3))
+    if len(labels) > 100:  # Stop now if y is a quantity, rather than after counting it all.
+        _check_labels(labels)
     return labels, np.array([np.bincount(codes[:mark], minlength=len(labels)) for mark in marks])
 
 
@@ -158,6 +164,7 @@ def _combine(tallies: Sequence[Any], places: Sequence[tuple[int, int, int]]) -> 
     except TypeError:
         kinds = sorted({type(label).__name__ for label in seen})
         raise ValueError(f"y mixes labels of types {kinds}. Convert them to one type.") from None
+    _check_labels(classes)
     if len(classes) * len(tallies) > MAX_CELLS:
         raise ValueError(
             f"y has {len(classes):,} classes in {len(tallies):,} blocks, and their product may be "

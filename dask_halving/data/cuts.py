@@ -1,6 +1,7 @@
 """Reading a block once for all the samples that want rows of it."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ from dask_halving.data.sides import Pick
 
 T = TypeVar("T")
 U = TypeVar("U")
+READERS = 2
+"""Decoding a block can take longer than training a few models on it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Piece:
 
     rows: Rows
     masks: Mapping[Any, np.ndarray]
+    reads = False
 
     def __sizeof__(self) -> int:
         return self.rows.__sizeof__() + len(self.masks) * len(self.rows)
@@ -48,6 +52,10 @@ class Cut:
     classes: np.ndarray | None
     picks: Mapping[Any, Pick]
 
+    @property
+    def reads(self) -> bool:
+        return isinstance(self.block, Block)
+
     def load(self) -> Piece:
         rows = self.block.read()
         labels = Labels(len(rows), rows.y, self.classes)
@@ -58,18 +66,18 @@ class Cut:
 class Excerpt:
     """Rows set aside from a block, so that it need not be read again for them."""
 
-    rows: Rows
+    piece: Piece
     positions: np.ndarray
     labels: Labels
 
     def __sizeof__(self) -> int:
-        return self.rows.__sizeof__() + self.positions.nbytes + self.labels.size
+        return self.piece.__sizeof__() + self.positions.nbytes + self.labels.size
 
     @classmethod
-    def of(cls, rows: Rows, classes: np.ndarray | None, picks: Sequence[Pick]) -> "Excerpt":
+    def of(cls, rows: Rows, classes: np.ndarray | None, picks: Mapping[Any, Pick]) -> "Excerpt":
         labels = Labels(len(rows), rows.y, classes)
-        positions = np.flatnonzero(np.logical_or.reduce([pick(labels) for pick in picks]))
-        return cls(rows.take(positions), positions, labels.compact())
+        whole = Piece(rows, {name: pick(labels) for name, pick in picks.items()})
+        return cls(whole.trimmed(), np.flatnonzero(whole.wanted()), labels.compact())
 
 
 @dataclass(frozen=True)
@@ -77,14 +85,22 @@ class ExcerptedCut(Cut):
     """A cut whose rows are all in an excerpt, unless that has been lost."""
 
     excerpts: Any
+    complete: bool
+    """It wants every row of the excerpt."""
+
+    @property
+    def reads(self) -> bool:
+        return self.excerpts is None
 
     def load(self) -> Piece:
         if self.excerpts is None:
             return super().load()
         excerpt = self.excerpts[self.index]
+        if self.complete:
+            return excerpt.piece
         labels = excerpt.labels.compact()
         masks = {name: pick(labels)[excerpt.positions] for name, pick in self.picks.items()}
-        return Piece(excerpt.rows, masks)
+        return Piece(excerpt.piece.rows, masks)
 
 
 def make_cuts(
@@ -98,24 +114,27 @@ def make_cuts(
     return [Cut(block, dataset.block(block), classes, picks[block]) for block in sorted(picks)]
 
 
-def prefetched(load: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
-    """`map(load, items)`, with the next item loading while the caller works on this one."""
+def prefetched(
+    load: Callable[[T], U], items: Sequence[T], ahead: int = 1
+) -> Generator[U, None, None]:
+    """`map(load, items)`, with the next few items loading while the caller works on this one."""
     if len(items) < 2:
         yield from map(load, items)
         return
-    with ThreadPoolExecutor(1, "prefetch") as pool:
-        ahead = [pool.submit(load, items[0])]
-        for item in items[1:]:
-            ahead[0].result()
-            ahead.append(pool.submit(load, item))
-            yield ahead.pop(0).result()
-        yield ahead.pop().result()
+    readers = ThreadPoolExecutor(min(ahead, READERS), "prefetch")
+    loading = deque(readers.submit(load, item) for item in items[:ahead])
+    try:
+        for index in range(ahead, len(items) + ahead):
+            loading[0].result()
+            loading.extend(readers.submit(load, item) for item in items[index : index + 1])
+            yield loading.popleft().result()
+    finally:
+        readers.shutdown(cancel_futures=True)
 
 
 def pieces_of(cuts: Sequence[Cut | Piece]) -> Iterator[Piece]:
-    if all(isinstance(cut, Piece) or isinstance(cut.block, PinnedBlock) for cut in cuts):
-        return (cut.load() for cut in cuts)
-    return prefetched(lambda cut: cut.load(), cuts)
+    ahead = any(cut.reads for cut in cuts)
+    return prefetched(lambda cut: cut.load(), cuts) if ahead else (cut.load() for cut in cuts)
 
 
 def _joined_masks(parts: Sequence[tuple[int, Mapping[Any, np.ndarray]]]) -> dict[Any, np.ndarray]:

@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 PANDAS = (pd.DataFrame, pd.Series)
+STRIP_BYTES = 2**17
 
 
 def n_rows(values: Any) -> int:
@@ -48,6 +49,8 @@ def private_copy(values: Any) -> Any:
     """A copy that an estimator may write into."""
     if isinstance(values, np.ndarray):
         return values.copy(order="K")
+    if isinstance(values, pd.DataFrame) and (matrix := _as_matrix(values)) is not None:
+        return pd.DataFrame(matrix.copy(order="K"), values.index, values.columns, copy=False)
     if isinstance(values, PANDAS) or sp.issparse(values):
         return values.copy()
     return copy.deepcopy(values)
@@ -106,26 +109,59 @@ def concat_rows(parts: Sequence[Rows]) -> Rows:
     return Rows(concat([part.X for part in parts]), concat([part.y for part in parts]), params)
 
 
+def _as_matrix(X: Any) -> np.ndarray | None:
+    """The values of an array, or of a frame whose columns all have one numeric dtype."""
+    if isinstance(X, pd.DataFrame):
+        dtype, *others = set(X.dtypes.tolist()) or {None}
+        numeric = isinstance(dtype, np.dtype) and dtype.kind in "fiu" and not others
+        return X.to_numpy() if numeric and type(X) is pd.DataFrame else None
+    return X if isinstance(X, np.ndarray) else None
+
+
+def _copy_rows(source: np.ndarray, index: np.ndarray, target: np.ndarray) -> None:
+    every = len(index) == len(source)
+    if source.flags.c_contiguous:
+        target[...] = source if every else source.take(index, axis=0)
+        return
+    # Columns turn into rows several times faster in strips that fit the cache.
+    step = max(STRIP_BYTES // max(target[:1].nbytes, 1), 16)
+    for start in range(0, len(index), step):
+        strip = slice(start, start + step)
+        target[strip] = source[strip if every else index[strip]]
+
+
 def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
     """A private copy of the masked rows of all parts, of which there are at most `total`.
 
-    A dense X is filled in place, so that the parts and the whole are never held together.
+    A numeric X is filled in place, so that the parts and the whole are never held together. It is
+    laid out by row, even within a frame, since it is rows that are taken from it.
     """
     dense: np.ndarray | None = None
+    columns = None
     rest, filled = [], 0
     for rows, mask in parts:
         index = np.flatnonzero(mask)
         if not len(index):
             continue
         X = rows.X
-        if isinstance(X, np.ndarray) and len(index) < total:
+        values = _as_matrix(X) if dense is not None or not rest else None
+        if dense is not None and values is None:  # Blocks of a frame may differ in dtypes.
+            rest, dense = [_with_values(concat_rows(rest), dense[:filled], columns)], None
+        if values is not None and (len(index) < total or isinstance(X, pd.DataFrame)):
             if dense is None:
-                dense = np.empty((total, *X.shape[1:]), X.dtype)
-            elif dense.dtype != X.dtype:
-                dense = dense.astype(np.result_type(dense, X), copy=False)
-            dense[filled : filled + len(index)] = X if len(index) == len(X) else X[index]
-            filled += len(index)
-            rows = Rows(None, rows.y, rows.params)
+                dense = np.empty((total, *values.shape[1:]), values.dtype)
+            elif dense.dtype != values.dtype:
+                dense = dense.astype(np.result_type(dense, values), copy=False)
+            _copy_rows(values, index, dense[filled : filled + len(index)])
+            filled, columns = filled + len(index), getattr(X, "columns", None)
+            rows = Rows(
+                None if columns is None else pd.DataFrame(index=X.index), rows.y, rows.params
+            )
         rest.append(rows.take(index))
     whole = concat_rows(rest)
-    return whole if dense is None else Rows(dense[:filled], whole.y, whole.params)
+    return whole if dense is None else _with_values(whole, dense[:filled], columns)
+
+
+def _with_values(rows: Rows, values: np.ndarray, columns: pd.Index | None) -> Rows:
+    X = values if columns is None else pd.DataFrame(values, rows.X.index, columns, copy=False)
+    return Rows(X, rows.y, rows.params)

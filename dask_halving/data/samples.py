@@ -13,8 +13,6 @@ from dask_halving.data.sides import Pick, Side
 from dask_halving.work import MB
 
 MIN_TEST_ROWS = 1000
-MAX_WINDOW_BYTES = 256 * MB
-MIXED_BLOCKS = 4
 
 
 class Sample(Protocol):
@@ -26,6 +24,9 @@ class Sample(Protocol):
         """The blocks that may hold some of its rows, in stored order."""
 
     def pick(self, block: int) -> Pick: ...
+
+    def completes(self, block: int) -> bool:
+        """Whether it is known to have all of its side's rows in this block."""
 
 
 def train_size(side: Side, n_resources: int, n_rows: int) -> int:
@@ -50,6 +51,9 @@ class Whole:
 
     def pick(self, block: int) -> Pick:
         return self.side.pick(block)
+
+    def completes(self, block: int) -> bool:
+        return True
 
 
 class Scattered:
@@ -83,6 +87,9 @@ class Scattered:
         member = self.side.pick(block)
         return partial(_pick_scattered, member, turns, self.inverses, self.moduli, self.quotas)
 
+    def completes(self, block: int) -> bool:
+        return False
+
 
 def _pick_scattered(
     member: Pick,
@@ -114,11 +121,15 @@ class Stretch:
         return int((self.high - self.low).sum())
 
     def pick(self, block: int) -> Pick:
-        at = self.blocks.searchsorted(block)
         member = self.side.pick(block)
-        if (self.high[at] - self.low[at]).sum() == self.side.cells[block].sum():
+        if self.completes(block):
             return member
+        at = self.blocks.searchsorted(block)
         return partial(_pick_stretch, member, self.low[at], self.high[at], self.seed, block)
+
+    def completes(self, block: int) -> bool:
+        at = slice(*self.blocks.searchsorted([block, block + 1]))
+        return bool((self.high[at] - self.low[at]).sum() == self.side.cells[block].sum())
 
 
 def _pick_stretch(
@@ -139,7 +150,7 @@ def _pick_stretch(
 def window_blocks(dataset: Dataset) -> int:
     """How many blocks are mixed at a time."""
     typical = max(dataset.bytes_of(dataset.n_rows / len(dataset.blocks)), 1)
-    few = int(np.clip(MAX_WINDOW_BYTES // dataset.block_bytes, 2, MIXED_BLOCKS))
+    few = 4 if dataset.block_bytes <= 16 * MB else 3 if dataset.block_bytes <= 64 * MB else 2
     return max(few, SMALL_BYTES // typical)
 
 

@@ -18,6 +18,7 @@ import sklearn
 from dask.sizeof import sizeof
 from threadpoolctl import ThreadpoolController
 
+from dask_halving.engine.allocator import reusing_memory
 from dask_halving.engine.transport import unpack
 from dask_halving.work import WithByproduct
 
@@ -30,6 +31,8 @@ class Setting:
     config: Mapping[str, Any]
     """scikit-learn's, which is per thread."""
     threads: int
+    roomy: bool
+    """The job leaves enough of its worker's memory for some to lie unused."""
     client_process: tuple[str, int] = (PROCESS, os.getpid())
 
 
@@ -55,35 +58,39 @@ def _in_passing_thread(func: Callable[..., Any], **kwargs: Any) -> Any:
         return thread.submit(func, **kwargs).result()
 
 
-class _ThreadPools:
-    """Most limits are per thread. BLAS may have one per process, which the last task restores."""
+class _Process:
+    """What is set for the whole process by the first task to start, and restored by the last."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.modules = 0
         self.tasks = 0
+        self.restore = ExitStack()
 
     @contextmanager
-    def limited(self, threads: int) -> Iterator[None]:
+    def running(self, threads: int, reuse_memory: bool) -> Iterator[None]:
         with self.lock:
             # Looking for libraries is slow, and only an import can bring a new one.
             if self.modules != len(sys.modules):
-                self.controller, self.modules = ThreadpoolController(), len(sys.modules)
+                self.pools, self.modules = ThreadpoolController(), len(sys.modules)
             if not self.tasks:
-                blas = self.controller.select(user_api="blas")
-                self.blas = _in_passing_thread(blas.limit, limits=threads)
+                # Most thread limits are per thread, but BLAS may have one for the process.
+                blas = _in_passing_thread(self.pools.select(user_api="blas").limit, limits=threads)
+                self.restore.callback(_in_passing_thread, blas.restore_original_limits)
+                if reuse_memory:
+                    self.restore.enter_context(reusing_memory())
             self.tasks += 1
         try:
-            with self.controller.limit(limits=threads):
+            with self.pools.limit(limits=threads):
                 yield
         finally:
             with self.lock:
                 self.tasks -= 1
                 if not self.tasks:
-                    _in_passing_thread(self.blas.restore_original_limits)
+                    self.restore.close()
 
 
-_pools = _ThreadPools()
+_process = _Process()
 _this_task = threading.local()
 _show_warning = warnings.showwarning
 
@@ -122,14 +129,15 @@ def _portable(error: Exception) -> Exception:
 def execute(setting: Setting, keep: bool, packed: bytes, *boxes: Any) -> Reply:
     """Errors come back as values, so that the worker logs nothing and retries nothing."""
     warned: dict[tuple[type[Warning], str], None] = {}
+    is_client = setting.client_process == (PROCESS, os.getpid())
     try:
         func, args = unpack(packed, boxes)
         with ExitStack() as stack:
             stack.enter_context(sklearn.config_context(**setting.config))
-            stack.enter_context(_pools.limited(setting.threads))
+            stack.enter_context(_process.running(setting.threads, setting.roomy and not is_client))
             if setting.threads == 1:
                 stack.enter_context(joblib.parallel_config("sequential"))
-            if setting.client_process != (PROCESS, os.getpid()):
+            if not is_client:
                 stack.enter_context(_noting_warnings(warned))
             result = func(*args)
     except Exception as error:

@@ -140,7 +140,9 @@ class Runner:
             if self._setback(strand) > MOST_SETBACKS:
                 raise
             return False
-        setting = Setting(self._config, seat.threads if job.alone else 1)
+        setting = Setting(
+            self._config, seat.threads if job.alone else 1, job.memory < 0.6 * seat.memory
+        )
         run = execute_isolated if job.isolated else execute
         args = setting, job.keep is not None, packed.call, *packed.futures
         reply = future = self.transport.submit(job.name, run, *args, workers=[seat.address])

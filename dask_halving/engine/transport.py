@@ -40,6 +40,7 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, packed: bytes, boxes: Sequence[Any]) -> None:
         super().__init__(io.BytesIO(packed))
         self.boxes = boxes
+        self.inline: dict[bytes, Any] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         with _importing:
@@ -48,7 +49,9 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, reference: tuple[str, Any]) -> Any:
         kind, detail = reference
         if kind == "inline":
-            return unpack(detail, ())
+            if detail not in self.inline:
+                self.inline[detail] = unpack(detail, ())
+            return self.inline[detail]
         if kind == "local":
             return _in_this_process[detail].value
         if kind == "lost":

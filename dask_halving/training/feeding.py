@@ -1,11 +1,13 @@
 """The task that streams windows of rows through `partial_fit` for a group of models."""
 
+import math
 import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import cloudpickle
@@ -13,7 +15,7 @@ import numpy as np
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils import get_tags
 
-from dask_halving.data.cuts import Excerpt, Piece, pieces_of, pool
+from dask_halving.data.cuts import Cut, Excerpt, Piece, pool, prefetched
 from dask_halving.data.rows import Rows
 from dask_halving.data.sides import Pick
 from dask_halving.data.stream import Window
@@ -24,6 +26,10 @@ from dask_halving.training.pipelines import last_step
 from dask_halving.training.problem import Params, Recipe, Saved, accepts
 from dask_halving.work import WithByproduct
 
+Batches = Mapping[int, list[np.ndarray]]
+"""The row positions of each fold's batches."""
+PATIENCE = 1.5
+"""A task gives up the rest of its windows after this many times the planned duration."""
 REREAD_RATIO = 100
 """A task stops within a window only after training this many times as long as reading took."""
 
@@ -40,7 +46,9 @@ class Order:
     model_bytes: int
     """Models that have not been trained yet are left for another task beyond this size."""
     compiled: bool
-    set_aside: Mapping[int, Sequence[Pick]]
+    ahead: int
+    """How many blocks to read in advance."""
+    set_aside: Mapping[int, Mapping[Any, Pick]]
     """The test rows to keep from each block."""
 
 
@@ -51,6 +59,7 @@ class Fed:
     """How far they got, with the share of a window that was begun."""
     read_seconds: float
     train_seconds: float
+    """Both for one window."""
 
 
 @dataclass
@@ -77,7 +86,11 @@ class _Feeder:
         self.excerpts: dict[int, Excerpt] = {}
         self.load_head = cache(lambda head: head and pickle.loads(head))
         self.teams: dict[tuple[int, int], _Team] = {}
-        self.features: dict[int, Any] = {}
+        self.learners: list[_Learner] = []
+        self.ready: dict[int, Rows] = {}
+        """The current window behind each stateless head."""
+        self.read_times: list[float] = []
+        self.batch_seconds = math.inf
         self.classes: Callable[[Any], dict[str, Any]] = cache(self._classes)
 
     def enrol(self, index: int) -> _Learner:
@@ -89,25 +102,20 @@ class _Feeder:
         else:
             learner = _Learner(saved, last_step(self.recipe.build(self.order.params[index])))
         team.learners.append(learner)
+        self.learners.append(learner)
         return learner
 
-    def read(self, window: Window) -> tuple[Piece, dict[int, list[np.ndarray]], float]:
+    def load(self, cut: Cut) -> Piece:
         start = time.perf_counter()
+        piece = cut.load()
+        if picks := self.order.set_aside.get(cut.index):
+            self.excerpts[cut.index] = Excerpt.of(piece.rows, cut.classes, picks)
+        self.read_times.append(time.perf_counter() - start)
+        return piece
 
-        def noting(piece: Piece, cut: Any) -> Piece:
-            if picks := self.order.set_aside.get(cut.index):
-                self.excerpts[cut.index] = Excerpt.of(piece.rows, cut.classes, picks)
-            return piece
-
-        if not window.cuts:
-            return Piece(Rows([]), {}), {}, 0.0
-        piece = pool(map(noting, pieces_of(window.cuts), window.cuts), window.most_rows)
-        batches = {fold: window.batches(fold, mask) for fold, mask in piece.masks.items()}
-        return piece, batches, time.perf_counter() - start
-
-    def feed(self, rows: Rows, batches: Mapping[int, list[np.ndarray]], span: slice) -> None:
+    def feed(self, rows: Rows, batches: Batches, span: slice, but: _Learner | None = None) -> None:
         for team in self.teams.values():
-            learners = [learner for learner in team.learners if learner.error is None]
+            learners = [each for each in team.learners if each.error is None and each is not but]
             own = batches.get(team.fold, [])[span]
             if not (learners and own):
                 continue
@@ -126,10 +134,9 @@ class _Feeder:
             constants = split_params(team.pipeline, arguments.constants)[-1]
             rows = Rows(rows.X, rows.y, split_params(team.pipeline, arguments.cut(rows))[-1])
             if team.head is None or _is_stateless(team.head):
-                if id(team.head) not in self.features:
-                    self.features[id(team.head)] = apply_head(team.head, rows.X)
-                ready = replace(rows, X=self.features[id(team.head)])
-                self._train(learners, ready, batches, constants)
+                if id(team.head) not in self.ready:
+                    self.ready[id(team.head)] = replace(rows, X=apply_head(team.head, rows.X))
+                self._train(learners, self.ready[id(team.head)], batches, constants)
                 return
             for batch in batches:
                 ready = rows.take(batch)
@@ -180,61 +187,66 @@ def _is_stateless(head: Any) -> bool:
     return all(hasattr(s, "__sklearn_tags__") and not get_tags(s).requires_fit for s in steps)
 
 
-def _enrol_all(feeder: _Feeder, rows: Rows, batches: Any, at: int) -> list[_Learner]:
-    """Feed every model batch `at`. The first shows how large models are, and so how many fit."""
+def _enrol_all(feeder: _Feeder, rows: Rows, batches: Batches, at: int) -> int:
+    """Enrol the models, and return how many batches that fed them.
+
+    New models are of unknown size, so the first goes ahead by a batch to show how many fit.
+    """
     order = feeder.order
-    learners = [feeder.enrol(0)]
-    count = len(order.models)
-    feeder.feed(rows, batches, slice(at, at + 1))
-    if not order.models[0].model:
-        count = min(count, order.model_bytes // len(cloudpickle.dumps(learners[0].model)))
-    (first_team,) = feeder.teams.values()
-    first_team.learners.clear()
-    learners += [feeder.enrol(index) for index in range(1, count)]
-    feeder.feed(rows, batches, slice(at, at + 1))
-    first_team.learners.append(learners[0])
-    return learners
+    first = feeder.enrol(0)
+    count, new = len(order.models), not order.models[0].model
+    if new:
+        feeder.feed(rows, batches, slice(at, at + 1))
+        count = min(count, order.model_bytes // len(cloudpickle.dumps(first.model)))
+    for index in range(1, count):
+        feeder.enrol(index)
+    if new:
+        feeder.feed(rows, batches, slice(at, at + 1), but=first)
+    return int(new)
+
+
+def _feed_window(feeder: _Feeder, rows: Rows, batches: Batches, at: int, deadline: float) -> int:
+    """Feed batches from `at` on, in as few calls as the deadline allows. Returns the next one."""
+    began, total = time.perf_counter(), max(map(len, batches.values()), default=0)
+    fed = 0 if feeder.learners else _enrol_all(feeder, rows, batches, at)
+    while at + fed < total and not (fed and time.perf_counter() > deadline):
+        now = time.perf_counter()
+        pace = (now - began) / fed if fed else feeder.batch_seconds
+        step = min(max(int((deadline - now) / pace), 1), total - at - fed)
+        feeder.feed(rows, batches, slice(at + fed, at + fed + step))
+        fed += step
+    feeder.batch_seconds = (time.perf_counter() - began) / fed if fed else feeder.batch_seconds
+    feeder.ready.clear()
+    return at + fed
 
 
 def feed(shipped: bytes, order: Order) -> WithByproduct:
     """Train until the windows or the time run out."""
     feeder = _Feeder(Recipe.unpack(shipped), order)
-    leg, window, at = order.models[0].position
-    learners: list[_Learner] = []
-    start = time.perf_counter()
-    read_seconds = waited = progress = 0.0
-    with ThreadPoolExecutor(1, "prefetch") as reader:
-        ahead: Future[Any] | None = reader.submit(feeder.read, order.windows[0])
-        done = 0
-        while ahead is not None:
-            began = time.perf_counter()
-            piece, batches, took = ahead.result()
-            read_seconds += took
-            waited += time.perf_counter() - began
-            # Judged by the windows so far, does the time allow for one after this?
-            pace = (began - start) / done if done else 0.0
-            more = done + 1 < len(order.windows) and pace * (done + 1) < order.seconds
-            ahead = reader.submit(feeder.read, order.windows[done + 1]) if more else None
-            feeder.features.clear()
-            deadline = max(start + order.seconds, began + REREAD_RATIO * took)
-            total = max(map(len, batches.values()), default=0)
-            fed, began = 0, time.perf_counter()
-            if not learners:
-                learners = _enrol_all(feeder, piece.rows, batches, at)
-                fed, at = 1, at + 1
-            while at < total and (not fed or time.perf_counter() < deadline):
-                now = time.perf_counter()
-                step = max(int((deadline - now) * fed / max(now - began, 1e-9)), 1)
-                feeder.feed(piece.rows, batches, slice(at, at + step))
-                fed, at = fed + step, at + step
-            progress += (min(at, total) - (at - fed)) / total if total else 1
+    leg, index, at = order.models[0].position
+    give_up = time.perf_counter() + PATIENCE * order.seconds
+    train_seconds = progress = 0.0
+    cuts = [cut for window in order.windows for cut in window.cuts]
+    with closing(prefetched(feeder.load, cuts, order.ahead)) as pieces:
+        for window in order.windows:
+            count = len(window.cuts)
+            piece = pool(islice(pieces, count), window.most_rows) if count else Piece(Rows([]), {})
+            batches = {fold: window.batches(fold, mask) for fold, mask in piece.masks.items()}
+            began, total = time.perf_counter(), max(map(len, batches.values()), default=0)
+            deadline = max(give_up, began + REREAD_RATIO * sum(feeder.read_times[-count:]))
+            before, at = at, _feed_window(feeder, piece.rows, batches, at, deadline)
+            del piece
+            train_seconds += time.perf_counter() - began
+            progress += (min(at, total) - before) / total if total else 1
             if at < total:
                 break
-            del piece
-            window, at, done = window + 1, 0, done + 1
-    saved = [_save(learner, (leg, window, at)) for learner in learners]
-    fed_models = Fed(saved, progress, read_seconds, time.perf_counter() - start - waited)
-    return WithByproduct(fed_models, feeder.excerpts)
+            index, at = index + 1, 0
+            if time.perf_counter() > give_up:
+                break
+    saved = [_save(learner, (leg, index, at)) for learner in feeder.learners]
+    read_seconds = sum(feeder.read_times) / max(len(feeder.read_times), 1) * len(cuts)
+    fed = Fed(saved, progress, read_seconds / len(order.windows), train_seconds / progress)
+    return WithByproduct(fed, feeder.excerpts)
 
 
 def _save(learner: _Learner, position: tuple[int, int, int]) -> Saved:

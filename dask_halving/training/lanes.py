@@ -6,7 +6,7 @@ regrouped at any time, and a checkpoint needs no file system that the workers se
 
 import math
 import pickle
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from dask_halving.data.cuts import READERS
 from dask_halving.data.sides import Side
 from dask_halving.data.stream import Leg, Stream
 from dask_halving.training.feeding import Order, feed
@@ -43,12 +44,12 @@ class Lanes:
         self.models: dict[Key, Saved] = {}
         self.heads: dict[Key, Shipped] = {}
         self.head_errors: dict[Key, str] = {}
-        self.set_aside: Sequence[Side] = ()
+        self.set_aside: Mapping[Any, Side] = {}
         """Sides whose rows are kept from each block that is read."""
         self.excerpts: dict[int, Kept] = {}
         self._claimed: set[int] = set()
-        self._train_to_read = math.inf
-        """For one model, as last measured."""
+        self._read_seconds, self._train_seconds = 1.0, math.inf
+        """For a row, and a row and model, as last measured."""
         self._running = 0
         self._owners: dict[bytes, int] = {}
         self._owner: dict[int, int | None] = {}
@@ -126,7 +127,9 @@ class Lanes:
         def place(saved: Saved) -> Any:
             return company(saved), saved.fold, self._owner_of(saved.candidate) or 0
 
-        worthwhile = min(len(waiting) * self._train_to_read / WORTH_A_READ * 2, len(waiting))
+        worthwhile = min(
+            len(waiting) * self._train_seconds / self._read_seconds / WORTH_A_READ * 2, len(waiting)
+        )
         lanes = min(self.problem.capacity.slots, max(int(worthwhile), 1))
         for _, group in groupby(sorted(waiting, key=place), company):
             keys = [(saved.candidate, saved.fold) for saved in group]
@@ -154,7 +157,7 @@ class Lanes:
         capacity = self.problem.capacity
         lane = partial(self._lane, leg, ledger, per_window, name)
         index = self.stream.points.index(leg.start)
-        offered, measured = 8, False
+        measured = False
         while True:
             models = [self.models[key] for key in keys]
             models = [s for s in models if s.error is None and s.position[0] == index]
@@ -165,9 +168,9 @@ class Lanes:
                 yield Spread(self._guarded(lane, ledger, part) for part in parts)
                 return
             first = models[0].position[1]
-            order = self._order(models, leg, range(first, min(first + offered, len(leg.windows))))
+            order = self._order(models, leg)
             rows = max(window.most_rows for window in order.windows)
-            memory = self.working_bytes(rows) + 3 * sum(len(saved.model) for saved in models)
+            memory = self._working_bytes(rows, order.ahead) + 3 * sum(len(s.model) for s in models)
             memory = min(memory, capacity.most_memory)
             kept = Kept() if order.set_aside else None
             self._running += 1
@@ -185,12 +188,15 @@ class Lanes:
                 fed.models[:] = [replace(s, position=(index + 1, 0, 0)) for s in fed.models]
             self._keep(fed.models, ledger)
             ledger.advance(per_window * fed.windows * len(fed.models))
-            self._train_to_read = fed.train_seconds / len(fed.models) / max(fed.read_seconds, 1e-6)
-            offered, measured, isolated = 2 * (reached - first) + 1, True, False
+            self._read_seconds = max(fed.read_seconds, 1e-6) / max(rows, 1)
+            self._train_seconds = fed.train_seconds / len(fed.models) / max(rows, 1)
+            measured, isolated = True, False
 
-    def working_bytes(self, window_rows: int) -> int:
-        """The window in training, the next one, and the blocks on their way into that."""
-        return 2 * self.problem.dataset.bytes_of(window_rows) + 2 * self.problem.dataset.block_bytes
+    def _working_bytes(self, window_rows: int, ahead: int) -> int:
+        """The window, the blocks read in advance, and the buffers of those being decoded."""
+        dataset = self.problem.dataset
+        blocks = min(ahead + 4 * min(ahead, READERS), len(dataset.blocks)) * (not dataset.in_memory)
+        return dataset.bytes_of(window_rows) + blocks * dataset.block_bytes
 
     def _regroup(self, keys: Sequence[Key], measured: bool) -> list[Sequence[Key]]:
         """Smaller lanes, if these models are at different places, too large, or could be faster."""
@@ -201,26 +207,37 @@ class Lanes:
         if len(by_position) > 1:
             return [*by_position.values()]
         too_large = sum(len(self.models[key].model) for key in keys) > capacity.cache_bytes
-        faster = measured and len(keys) * self._train_to_read > WORTH_A_READ
+        faster = measured and len(keys) * self._train_seconds / self._read_seconds > WORTH_A_READ
         room = self._running + 1 < capacity.slots
         capacity.wants_more = faster and len(keys) > 1 and not room
         return in_parts(keys, 2) if len(keys) > 1 and (too_large or (faster and room)) else []
 
-    def _order(self, models: Sequence[Saved], leg: Leg, indices: range) -> Order:
-        problem = self.problem
-        folds = sorted({saved.fold for saved in models})
-        windows = [self.stream.window(leg, index, folds) for index in indices]
-        blocks = {cut.index for window in windows for cut in window.cuts} - self._claimed
-        set_aside = {b: [side.pick(b) for side in self.set_aside] for b in blocks if self.set_aside}
-        self._claimed |= set_aside.keys()
+    def _order(self, models: Sequence[Saved], leg: Leg) -> Order:
+        problem, stream = self.problem, self.stream
         moved = sum(len(saved.model) for saved in models)
+        seconds = max(problem.capacity.task_seconds, moved / TRANSFER_BYTES_PER_SECOND)
+        pace = stream.window_rows * (self._read_seconds + len(models) * self._train_seconds)
+        indices = range(models[0].position[1], len(leg.windows))[: max(round(seconds / pace), 1)]
+        folds = sorted({saved.fold for saved in models})
+        windows = [stream.window(leg, index, folds) for index in indices]
+        blocks = {cut.index for window in windows for cut in window.cuts} - self._claimed
+        sides = self.set_aside.items()
+        set_aside = {b: {name: side.pick(b) for name, side in sides} for b in blocks if sides}
+        self._claimed |= set_aside.keys()
+        room = problem.capacity.least_memory / 2
+        ahead = (
+            stream.window_blocks
+            if self._working_bytes(stream.window_rows, stream.window_blocks) < room
+            else 1
+        )
         return Order(
             models,
             [{} if saved.model else problem.candidates[saved.candidate] for saved in models],
             [self.head((saved.candidate, saved.fold)) for saved in models],
             windows,
-            max(problem.capacity.task_seconds, moved / TRANSFER_BYTES_PER_SECOND),
+            seconds,
             problem.capacity.cache_bytes,
             self.compiled,
+            ahead,
             set_aside,
         )

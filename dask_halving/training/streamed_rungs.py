@@ -1,6 +1,6 @@
 """Rungs of `partial_fit`: survivors carry on with new rows, and are then scored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -77,7 +77,7 @@ class StreamedRungs:
             self._prepared = True
             problem.pin_first(self._scored(stop, True).values() for stop in problem.stops[stage:])
             if self._sets_test_rows_aside():
-                lanes.set_aside = [fold.test for fold in problem.folds]
+                lanes.set_aside = {(i, "test"): fold.test for i, fold in enumerate(problem.folds)}
         keys = [(trial.candidate, fold) for fold, trials in pending.items() for trial in trials]
         yield from lanes.enter(keys, ledger)
         yield from lanes.advance(problem.stops[stage], ledger, TRAINING_SHARE, f"train_rung{stage}")
@@ -91,7 +91,7 @@ class StreamedRungs:
         problem, lanes = self.problem, self.lanes
         samples = self._scored(problem.stops[stage], problem.recipe.train_scores)
         scoring = ScorePass.over(problem, stage, samples)
-        scoring = replace(scoring, cuts=[self._from_excerpt(cut) for cut in scoring.cuts])
+        scoring = replace(scoring, cuts=[self._from_excerpt(cut, samples) for cut in scoring.cuts])
 
         def score(group: Sequence[Key], isolated: bool) -> Work[None]:
             entrants = [Entrant(key[1], lanes.models[key].model, lanes.head(key)) for key in group]
@@ -114,9 +114,12 @@ class StreamedRungs:
         candidates = (self.problem.candidates[candidate] for candidate, _ in keys)
         return [self.problem.recipe.build(params) for params in one_of_each_kind(candidates)]
 
-    def _from_excerpt(self, cut: Cut) -> Cut:
+    def _from_excerpt(self, cut: Cut, samples: Mapping[Name, Sample]) -> Cut:
         kept = self.lanes.excerpts.get(cut.index)
-        return ExcerptedCut(cut.index, cut.block, cut.classes, cut.picks, kept) if kept else cut
+        if kept is None:
+            return cut
+        complete = all(sample.completes(cut.index) for sample in samples.values())
+        return ExcerptedCut(cut.index, cut.block, cut.classes, cut.picks, kept, complete)
 
     def refit(self, winner: Trial, n_rows: int, ledger: Ledger) -> Work[tuple[Any, int, float]]:
         self.lanes.models.clear()
