@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 PANDAS = (pd.DataFrame, pd.Series)
-STRIP_BYTES = 2**17
+STRIP_BYTES = 2**19
 
 
 def n_rows(values: Any) -> int:

@@ -7,15 +7,20 @@ lands on new pages, and faulting those in takes longer than decompressing the bl
 import ctypes
 import os
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+
+import psutil
+import pyarrow
 
 from dask_halving.work import MB
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 """The names of these settings in `mallopt`."""
 DEFAULT_MMAP_BYTES = 128 * 1024
+WATCH_SECONDS = 0.03
 
 
 @cache
@@ -24,18 +29,39 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Afterwards the nanny's setting holds again, and what is free goes back to the system."""
+def one_allocator() -> Iterator[None]:
+    """Arrow's own pool keeps hundreds of megabytes from Parquet that nothing else can use."""
+    arrows = pyarrow.default_memory_pool()
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())
+    try:
+        yield
+    finally:
+        pyarrow.set_memory_pool(arrows)
+
+
+@contextmanager
+def reusing_memory(most_bytes: int) -> Iterator[None]:
+    """What is free still goes back to the system above `most_bytes`, and at the end."""
     nannys = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     libc = _glibc() if nannys.isdigit() and "MALLOC_MMAP_THRESHOLD_" not in os.environ else None
     if libc is None:
         yield
         return
+    done = threading.Event()
+
+    def trim_when_high() -> None:
+        process = psutil.Process()
+        while not done.wait(WATCH_SECONDS):
+            if process.memory_info().rss > most_bytes:
+                libc.malloc_trim(0)
+
     libc.mallopt(MMAP_THRESHOLD, 32 * MB)
     libc.mallopt(TRIM_THRESHOLD, 64 * MB)
+    threading.Thread(target=trim_when_high, daemon=True).start()
     try:
         yield
     finally:
+        done.set()
         libc.mallopt(MMAP_THRESHOLD, DEFAULT_MMAP_BYTES)
         libc.mallopt(TRIM_THRESHOLD, int(nannys))
         libc.malloc_trim(0)

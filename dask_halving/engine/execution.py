@@ -18,7 +18,7 @@ import sklearn
 from dask.sizeof import sizeof
 from threadpoolctl import ThreadpoolController
 
-from dask_halving.engine.allocator import reusing_memory
+from dask_halving.engine.allocator import one_allocator, reusing_memory
 from dask_halving.engine.transport import unpack
 from dask_halving.work import WithByproduct
 
@@ -31,9 +31,13 @@ class Setting:
     config: Mapping[str, Any]
     """scikit-learn's, which is per thread."""
     threads: int
-    roomy: bool
-    """The job leaves enough of its worker's memory for some to lie unused."""
+    comfortable_bytes: int
+    """Up to this size, the process may hold on to memory that it has freed."""
     client_process: tuple[str, int] = (PROCESS, os.getpid())
+
+    @property
+    def in_client(self) -> bool:
+        return self.client_process == (PROCESS, os.getpid())
 
 
 @dataclass(frozen=True)
@@ -68,17 +72,21 @@ class _Process:
         self.restore = ExitStack()
 
     @contextmanager
-    def running(self, threads: int, reuse_memory: bool) -> Iterator[None]:
+    def running(self, setting: Setting) -> Iterator[None]:
+        threads = setting.threads
         with self.lock:
             # Looking for libraries is slow, and only an import can bring a new one.
             if self.modules != len(sys.modules):
                 self.pools, self.modules = ThreadpoolController(), len(sys.modules)
             if not self.tasks:
                 # Most thread limits are per thread, but BLAS may have one for the process.
-                blas = _in_passing_thread(self.pools.select(user_api="blas").limit, limits=threads)
-                self.restore.callback(_in_passing_thread, blas.restore_original_limits)
-                if reuse_memory:
-                    self.restore.enter_context(reusing_memory())
+                blas = self.pools.select(user_api="blas")
+                if any(library.num_threads != threads for library in blas.lib_controllers):
+                    limit = _in_passing_thread(blas.limit, limits=threads)
+                    self.restore.callback(_in_passing_thread, limit.restore_original_limits)
+                if not setting.in_client:
+                    self.restore.enter_context(one_allocator())
+                    self.restore.enter_context(reusing_memory(setting.comfortable_bytes))
             self.tasks += 1
         try:
             with self.pools.limit(limits=threads):
@@ -129,15 +137,14 @@ def _portable(error: Exception) -> Exception:
 def execute(setting: Setting, keep: bool, packed: bytes, *boxes: Any) -> Reply:
     """Errors come back as values, so that the worker logs nothing and retries nothing."""
     warned: dict[tuple[type[Warning], str], None] = {}
-    is_client = setting.client_process == (PROCESS, os.getpid())
     try:
         func, args = unpack(packed, boxes)
         with ExitStack() as stack:
             stack.enter_context(sklearn.config_context(**setting.config))
-            stack.enter_context(_process.running(setting.threads, setting.roomy and not is_client))
+            stack.enter_context(_process.running(setting))
             if setting.threads == 1:
                 stack.enter_context(joblib.parallel_config("sequential"))
-            if not is_client:
+            if not setting.in_client:
                 stack.enter_context(_noting_warnings(warned))
             result = func(*args)
     except Exception as error:

@@ -42,7 +42,8 @@ class _Flight:
     strand: Strand
     job: Job
     seat: Seat
-    future: Future
+    futures: list[Future]
+    """The job's, and that of its reply if the job keeps something."""
     builds_on: list[str]
     """The workers that hold the by-products that it uses."""
     fetch: concurrent.Future[Reply]
@@ -73,7 +74,7 @@ class Runner:
         self._warned: set[tuple[type[Warning], str]] = set()
 
     def persist(self, graph: Mapping[Any, Any], keys: list[Any]) -> list[Future]:
-        return [self.transport.share(f) for f in self.client.get(graph, keys, sync=False)]
+        return [self.transport.track(f) for f in self.client.get(graph, keys, sync=False)]
 
     def wait_for_workers(self, deadline: float | None = None) -> None:
         """Until one worker is ready, and for a moment more if others are about to be."""
@@ -140,9 +141,7 @@ class Runner:
             if self._setback(strand) > MOST_SETBACKS:
                 raise
             return False
-        setting = Setting(
-            self._config, seat.threads if job.alone else 1, job.memory < 0.6 * seat.memory
-        )
+        setting = Setting(self._config, seat.threads if job.alone else 1, seat.comfortable_bytes)
         run = execute_isolated if job.isolated else execute
         args = setting, job.keep is not None, packed.call, *packed.futures
         reply = future = self.transport.submit(job.name, run, *args, workers=[seat.address])
@@ -153,7 +152,7 @@ class Runner:
         fetch = asyncio.run_coroutine_threadsafe(_fetch(reply), self.client.loop.asyncio_loop)
         homes = [self.transport.homes[handle] for handle in packed.kept]
         deaths = self._deaths.get(strand, 0)
-        flight = _Flight(strand, job, seat, future, homes, fetch, deaths, self._losses)
+        flight = _Flight(strand, job, seat, [future, reply], homes, fetch, deaths, self._losses)
         seat.jobs.append(job)
         self._flights.add(flight)
         fetch.add_done_callback(lambda _: self._landed.put(flight))
@@ -185,7 +184,7 @@ class Runner:
                 self._warned.add((category, text))
                 warnings.warn_explicit(text, category, "a Dask worker", 0)
         if flight.job.keep is not None and flight.seat.address in self.workers.seats:
-            self.transport.keep(flight.job.keep, flight.future, flight.seat.address)
+            self.transport.keep(flight.job.keep, flight.futures[0], flight.seat.address)
         strands.resume(flight.strand, reply.result, reply.error)
 
     def _recover(self, flight: _Flight, strands: Strands, error: BaseException) -> None:
@@ -205,7 +204,8 @@ class Runner:
     def _retry(self, flight: _Flight, strands: Strands, suspect: bool) -> None:
         self._remove(flight)
         flight.fetch.cancel()
-        self.client.cancel([flight.future])
+        for future in flight.futures:
+            future.release()
         deaths = self._deaths[flight.strand] = flight.deaths + suspect
         if suspect and deaths % 5 == 0:
             logger.warning(
@@ -227,14 +227,15 @@ class Runner:
         self.workers.signal_demand(backlog or self.capacity.wants_more)
 
     def _notice_losses(self, strands: Strands | None) -> None:
-        for address in self.workers.refresh():
+        gone = self.workers.refresh()
+        for address in [*gone, *self.workers.unseat_stuck()]:
             self._losses += 1
             self.transport.forget(address)
             self.workers.measure()
             for flight in [flight for flight in self._flights if not flight.fetch.done()]:
                 died = flight.seat.address == address
                 if strands and (died or address in flight.builds_on):
-                    self._retry(flight, strands, suspect=died)
+                    self._retry(flight, strands, suspect=died and address in gone)
 
     def _run_here(self, strands: Strands, strand: Strand, request: OnClient) -> None:
         def delayed(func: Callable[..., Any], *args: Any) -> Any:

@@ -89,7 +89,6 @@ class Transport:
         self._futures: WeakKeyDictionary[Any, Future] = WeakKeyDictionary()
         self._inline: WeakKeyDictionary[Shipped, bytes | None] = WeakKeyDictionary()
         self._made: WeakSet[Future] = WeakSet()
-        self._shared: WeakSet[Future] = WeakSet()
 
     def submit(self, name: str, func: Callable[..., Any], *args: Any, **options: Any) -> Future:
         key = f"{name}-{uuid.uuid4().hex}"
@@ -99,11 +98,6 @@ class Transport:
 
     def track(self, future: Future) -> Future:
         self._made.add(future)
-        return future
-
-    def share(self, future: Future) -> Future:
-        """The user may hold a future of the same key, which cancelling would take with it."""
-        self._shared.add(future)
         return future
 
     def keep(self, handle: Kept, future: Future, worker: str) -> None:
@@ -177,8 +171,7 @@ class Transport:
         return future
 
     def close(self) -> None:
-        if self.client.status == "running" and not self.local:
-            self.client.cancel(list(self._made))
-        for future in [*self._made, *self._shared]:
+        # Releasing stops all that cancelling would, and spares keys that the user holds too.
+        for future in list(self._made):
             future.release()
         self._futures.clear()

@@ -6,6 +6,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import dask
@@ -24,6 +25,7 @@ BASELINE_BYTES = 300 * MB
 USABLE_SHARE = 0.85
 """Dask restarts a worker at 95% of its memory limit."""
 PATIENCE_SECONDS = 1.0
+STUCK_SECONDS = 3.0
 MORE_WORKERS = {"dask-halving-more-workers": 1}
 SIGNALS_PER_THREAD = 10
 """`adapt` counts half a second for an unknown task, and wants a thread per five seconds."""
@@ -39,6 +41,11 @@ class Seat:
     memory: int
     jobs: list[Job] = field(default_factory=list)
 
+    @property
+    def comfortable_bytes(self) -> int:
+        """A little less than Dask pauses the worker at."""
+        return int((BASELINE_BYTES + self.memory) * 0.88)
+
     def has_room(self, job: Job, most_memory: int) -> bool:
         wanted = min(job.memory, most_memory) + sum(other.memory for other in self.jobs)
         return len(self.jobs) < self.slots and wanted <= self.memory
@@ -53,10 +60,8 @@ def _greeter() -> Callable[[], tuple[str | None, int]]:
         from distributed.system import MEMORY_LIMIT
 
         try:
-            import dask_halving
-
-            if dask_halving.__version__ != wanted:
-                return f"has dask_halving {dask_halving.__version__}", 0
+            if (found := import_module("dask_halving").__version__) != wanted:
+                return f"has dask_halving {found}", 0
         except Exception as error:
             return f"cannot import dask_halving ({error!r})", 0
         return None, MEMORY_LIMIT
@@ -82,6 +87,8 @@ class Workers:
         self._signals: list[Future] = []
         self._empty_since: float | None = None
         self._said_so = False
+        self._paused: set[str] = set()
+        self._looked_for_stuck = time.monotonic()
         self._backlog = False
         self._backlog_since = time.monotonic()
         self._busy: deque[tuple[float, int]] = deque()
@@ -110,6 +117,28 @@ class Workers:
         self.admit()
         self._say_if_waiting()
         return lost
+
+    def unseat_stuck(self) -> list[str]:
+        """Workers that Dask keeps paused with nothing running. They are greeted anew."""
+        now = time.monotonic()
+        if self.capacity.local or now - self._looked_for_stuck < STUCK_SECONDS:
+            return []
+        self._looked_for_stuck, earlier = now, self._paused
+        self._paused = {
+            address
+            for address, info in self.client.scheduler_info(n_workers=-1)["workers"].items()
+            if info["status"] == "paused" and not info["metrics"]["task_counts"].get("executing")
+        }
+        stuck = sorted(self._paused & earlier & self.seats.keys())
+        for address in stuck:
+            logger.warning(
+                "Worker %s is paused for lack of memory. The search carries on without it, or "
+                "waits for it if there is no other. Free its memory, or restart it.",
+                address,
+            )
+            del self.seats[address]
+            self._known.discard(address)
+        return stuck
 
     def _greet(self, address: str, info: Mapping[str, Any]) -> None:
         if self.capacity.local:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -91,7 +91,7 @@ class _Feeder:
         """The current window behind each stateless head."""
         self.read_times: list[float] = []
         self.batch_seconds = math.inf
-        self.classes: Callable[[Any], dict[str, Any]] = cache(self._classes)
+        self.classes: Callable[[Any], dict[str, Any]] = cache(partial(_classes, recipe))
 
     def enrol(self, index: int) -> _Learner:
         saved, head = self.order.models[index], self.load_head(self.order.heads[index])
@@ -146,13 +146,6 @@ class _Feeder:
             for learner in learners:
                 learner.error = learner.error or self.recipe.explain(error)
 
-    def _classes(self, kind: Any) -> dict[str, Any]:
-        known = self.recipe.classes
-        if isinstance(known, list) and issubclass(kind, MLPClassifier):
-            known = np.arange(len(known))  # Its classes of multi-label data are the columns.
-        wanted = accepts(kind.partial_fit, "classes", or_any=True)
-        return {"classes": known} if wanted and known is not None else {}
-
     def _train(
         self, learners: list[_Learner], rows: Rows, batches: list[np.ndarray], constants: Params
     ) -> None:
@@ -179,6 +172,14 @@ class _Feeder:
         except Exception as error:
             learner.error = self.recipe.explain(error)
         learner.seconds += time.perf_counter() - start
+
+
+def _classes(recipe: Recipe, kind: Any) -> dict[str, Any]:
+    known = recipe.classes
+    if isinstance(known, list) and issubclass(kind, MLPClassifier):
+        known = np.arange(len(known))  # Its classes of multi-label data are the columns.
+    wanted = accepts(kind.partial_fit, "classes", or_any=True)
+    return {"classes": known} if wanted and known is not None else {}
 
 
 def _is_stateless(head: Any) -> bool:

@@ -10,10 +10,10 @@ from dask_halving.policy.records import Outcome, Trial
 from dask_halving.training import sharing
 from dask_halving.training.fitting import fit_and_score, fit_final
 from dask_halving.training.grouping import Pace, groups
-from dask_halving.training.placement import Samples, Supplier, Supply
+from dask_halving.training.placement import Extracts, Samples, Supplier, Supply
 from dask_halving.training.problem import Ledger, Problem, singling_out
 from dask_halving.training.trainer import Pending
-from dask_halving.work import Derived, Job, Kept, Spread, Work
+from dask_halving.work import Job, Kept, Spread, Work
 
 
 class FittedRungs:
@@ -25,7 +25,7 @@ class FittedRungs:
         self._pace = Pace()
         self._keys: dict[int, tuple[Hashable | None, Hashable | None]] = {}
         self._memos: dict[tuple[int, int], Kept] = {}
-        self._shared: tuple[int, list[Derived] | None] | None = None
+        self._shared: tuple[int, Extracts | None] | None = None
 
     def rows_at(self, n_resources: int) -> int:
         problem = self.problem
@@ -93,7 +93,7 @@ class FittedRungs:
             error = problem.recipe.explain(crash)
             ledger.record([Outcome(stage, trial.candidate, fold, fit_error=error)])
 
-        def work(shared: list[Derived] | None) -> Iterator[Work[None]]:
+        def work(shared: Extracts | None) -> Iterator[Work[None]]:
             supply = None
             for fold, trials in groups(pending, self._sharing_keys, self._pace, problem.capacity):
                 if supply is None or supply.rows.fold != fold:

@@ -9,7 +9,7 @@ from dask_halving.policy.records import Trial
 from dask_halving.training.trainer import Pending
 from dask_halving.work import Capacity, in_parts
 
-SHORTEST_SECONDS = 0.05
+SHORTEST_SECONDS = 0.15
 """Shorter tasks spend much of their time on being scheduled."""
 LONGEST_SHARED_SECONDS = 60.0
 MOST_SHARING = 256

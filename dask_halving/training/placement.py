@@ -23,6 +23,17 @@ class Supply:
     memory: int
 
 
+@dataclass(frozen=True)
+class Extracts:
+    parts: list[Derived]
+    memory: int
+    """What a task must allow for them, if they are too large to count as cached."""
+
+
+def _sizes(samples: Samples) -> tuple[int, int]:
+    return samples["train"].size, samples["test"].size if "test" in samples else 0
+
+
 class Supplier:
     def __init__(self, problem: Problem, example: Any) -> None:
         self.problem, self.dataset, self.example = problem, problem.dataset, example
@@ -59,40 +70,50 @@ class Supplier:
             Derived("sample", extract, (part,)) for part in in_jobs(cuts, self.problem.capacity)
         ]
 
-    def shared_extracts(self, folds: Mapping[int, Samples]) -> list[Derived] | None:
+    def shared_extracts(self, folds: Mapping[int, Samples]) -> Extracts | None:
         """The rows of all folds from one read, if every worker can afford a copy of them."""
+        dataset, capacity = self.dataset, self.problem.capacity
         named = {(f, side): sample for f, sides in folds.items() for side, sample in sides.items()}
-        rows = min(sum(sample.size for sample in named.values()), self.dataset.n_rows)
-        size = self.dataset.bytes_of(rows) + rows * len(named)
-        small = size <= self.problem.capacity.cache_bytes
-        # One small block in memory is cut faster than another task is scheduled.
-        trivial = self.dataset.in_memory and self.dataset.n_rows <= 20_000
-        return self._extracts(named) if small and not (trivial or self.problem.pairwise) else None
+        rows = min(sum(sample.size for sample in named.values()), dataset.n_rows)
+        size = dataset.bytes_of(rows) + rows * len(named)
+        largest_fit = max(self._fit_bytes(*_sizes(samples)) for samples in folds.values())
+        beyond_cache = size <= capacity.least_memory / 3 and not dataset.in_memory
+        room = size <= capacity.cache_bytes or beyond_cache
+        if self._cut_in_place or not room or size + largest_fit > capacity.least_memory:
+            return None
+        return Extracts(self._extracts(named), size * (size > capacity.cache_bytes))
+
+    @property
+    def _cut_in_place(self) -> bool:
+        """Few rows in memory are cut faster than another task is scheduled. Kernels must be."""
+        dataset = self.dataset
+        small = dataset.bytes_of(dataset.n_rows) <= self.problem.capacity.cache_bytes
+        return self.problem.pairwise or (dataset.in_memory and small and dataset.n_rows <= 20_000)
 
     def supply(
-        self, fold: int, samples: Samples, shared: list[Derived] | None, reused: bool = True
+        self, fold: int, samples: Samples, shared: Extracts | None, reused: bool = True
     ) -> Supply:
         """`reused`: several fits want these rows, so they are worth keeping."""
         dataset, room = self.dataset, self.problem.capacity.least_memory
-        sizes = {side: sample.size for side, sample in samples.items()}
-        train, test = sizes["train"], sizes.get("test", 0)
+        train, test = _sizes(samples)
         named = {(fold, side): sample for side, sample in samples.items()}
         memory, extracted = self._fit_bytes(train, test), dataset.bytes_of(train + test)
         external = self._is_external(train, test)
         nearly_all = train + test > dataset.n_rows // 2
-        extracts_help = not (nearly_all and (dataset.in_memory or not reused))
+        saves_reads = not (nearly_all and (dataset.in_memory or not reused))
+        saves_memory = extracted < self._block_bytes()
         cuts: list[Any]
         if shared is not None and not external:
-            cuts = shared
-        elif not (external or self.problem.pairwise) and (
-            extracted < self._block_bytes()
-            or (extracts_help and memory + extracted <= room and dataset.n_rows > 20_000)
+            cuts, memory = shared.parts, memory + shared.memory
+        elif not (external or self._cut_in_place) and (
+            saves_memory or (saves_reads and memory + extracted <= room)
         ):
             cuts, memory = self._extracts(named), memory + extracted
         else:
             cuts = make_cuts(dataset, self.problem.census.classes, named)
             memory = self.least_bytes(train, test)
         cached = reused and memory + extracted <= room
+        sizes = {side: sample.size for side, sample in samples.items()}
         orders = dict(self._orders(samples))
         rows = FoldRows(fold, cuts, sizes, orders, cached, external, self.problem.pairwise)
         return Supply(rows, memory + extracted * cached)

@@ -1,11 +1,13 @@
 """What is being searched: the part that workers need, and the part that stays on the client."""
 
+import copy
 import inspect
 import pickle
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Number
 from typing import Any, Protocol, TypeVar
 
 import cloudpickle
@@ -72,7 +74,9 @@ class Recipe:
 
     def configure(self, params: Params) -> Any:
         copies = {name: clone(value, safe=False) for name, value in params.items()}
-        return clone(self.estimator).set_params(**copies)
+        # For small fits, cloning is a tenth of the time. Without nested objects a copy is as good.
+        flat = all(isinstance(v, str | Number | None) for v in vars(self.estimator).values())
+        return (copy.copy if flat else clone)(self.estimator).set_params(**copies)
 
     def explain(self, error: Exception) -> str:
         """The traceback of a candidate's failure, unless failures are to be raised."""

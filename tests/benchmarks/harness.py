@@ -5,7 +5,7 @@ import statistics
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dask.array as da
@@ -79,8 +79,9 @@ def watching(client):
 
     def watch():
         while not stop.wait(0.02):
-            alive = [psutil.Process(pid) for pid in pids.values() if psutil.pid_exists(pid)]
-            seen["peak MB"] = max([seen["peak MB"], *(p.memory_info().rss // 10**6 for p in alive)])
+            with suppress(psutil.NoSuchProcess):
+                sizes = (psutil.Process(pid).memory_info().rss // 10**6 for pid in pids.values())
+                seen["peak MB"] = max(seen["peak MB"], *sizes)
 
     def spilled(dask_worker):
         return dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0)

@@ -44,9 +44,12 @@ def _rows(n_rows, n_features):
 
 
 def forest(repeats):
-    grid = {"n_estimators": SIZES, "max_depth": [3, 6, None], "max_features": ["sqrt", 0.5]}
+    """The sizes add up to 5 times the largest in one grid, and to 8.7 times in the other."""
     model, options = RandomForestClassifier(random_state=0), {"factor": 1.5, "min_resources": 500}
-    _beside_scikit_learn("forest", repeats, model, grid, _rows(3000, 20), **options)
+    for sizes in (SIZES, list(range(45, 101, 5))):
+        grid = {"n_estimators": sizes, "max_depth": [3, 6, None], "max_features": ["sqrt", 0.5]}
+        name = f"forest, {sizes[0]} to 100"
+        _beside_scikit_learn(name, repeats, model, grid, _rows(3000, 20), **options)
 
 
 def full_forest(repeats):

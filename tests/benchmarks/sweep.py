@@ -25,7 +25,7 @@ from sklearn.naive_bayes import BernoulliNB
 import dask_halving
 from tests.benchmarks.harness import seconds, two_workers
 
-SHAPES = {"small": (1500, 12), "large": (120_000, 30)}
+SHAPES = {"small": (1500, 12), "large": (60_000, 20)}
 SPACE = list(np.logspace(-3, 0, 9))
 RESOURCES = {
     "n_samples": (LogisticRegression(), {"C": SPACE}, {}),
