@@ -72,9 +72,13 @@ def rungs(search: Any, *, ax: "Axes | None" = None, metric: str | None = None) -
     points = shown[["n_resources", "score"]].to_numpy(float)
     paths = [points[rows] for rows in shown.groupby("candidate").indices.values() if len(rows) > 1]
     axes.add_collection(LineCollection(paths, colors=ON, linewidths=0.8, alpha=fade / 2))
-    out = shown["last"] & (shown["stage"] < trials["stage"].max())
-    axes.scatter(*points[out].T, s=16, marker="x", color=OUT, alpha=fade, label="eliminated")
-    axes.scatter(*points[~out].T, s=16, color=ON, alpha=fade, zorder=3, label="survived")
+    out = (shown["last"] & (shown["stage"] < trials["stage"].max())).to_numpy()
+    axes.scatter(
+        points[out, 0], points[out, 1], s=16, marker="x", color=OUT, alpha=fade, label="eliminated"
+    )
+    axes.scatter(
+        points[~out, 0], points[~out, 1], s=16, color=ON, alpha=fade, zorder=3, label="survived"
+    )
     if shown["best"].any():
         winner = shown["candidate"] == shown.loc[shown["best"], "candidate"].iloc[0]
         axes.plot(*points[winner].T, color=BEST, linewidth=2, zorder=3)
@@ -100,7 +104,7 @@ def _positions(ax: "Axes", values: list[Any]) -> np.ndarray:
         return numbers
     codes, names = pd.factorize(np.array([str(value) for value in values]), sort=True)
     ticks = range(0, len(names), len(names) // MOST_TICKS + 1)
-    tilt = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 32 else {}
+    tilt: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 32 else {}
     ax.set_xticks(ticks, [_text(names[tick]) for tick in ticks], **tilt)
     return codes + np.random.default_rng(0).uniform(-0.2, 0.2, len(codes))
 

@@ -4,9 +4,10 @@ import time
 
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from dask_halving.data import dataset, samples
+from dask_halving.engine import relief
 from tests import spies
 
 settings.register_profile(
@@ -15,6 +16,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking whole searches takes minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
@@ -50,5 +52,7 @@ def wait_until(condition, seconds=20):
 
 
 @pytest.fixture(autouse=True)
-def _forget_calls():
+def _spies_in_this_process(monkeypatch):
+    """They report through a global list, so embedded clusters must start no children."""
+    monkeypatch.setattr(relief, "BOUND_SECONDS", float("inf"))
     spies.CALLS.clear()

@@ -20,6 +20,7 @@ from sklearn.model_selection import cross_val_score
 
 from dask_halving import GridSearchCV, HalvingGridSearchCV, NotEnoughMemory
 from dask_halving.data import rows
+from dask_halving.engine import relief
 from tests.conftest import LOOPBACK, wait_until
 from tests.spies import Spy, counting_reads, numbered, qualities
 
@@ -72,6 +73,34 @@ def test_n_jobs_sizes_the_embedded_cluster():
     for n_jobs in (1, 3):
         search = GridSearchCV(Spy(), qualities(6), scoring=thread, cv=0.5, n_jobs=n_jobs)
         assert len(set(search.fit(*numbered(50)).cv_results_["mean_test_score"])) == n_jobs
+
+
+class Spinner(BaseEstimator):
+    """Holds the GIL, and scores its process id. It waits for a fit in another process."""
+
+    def __init__(self, tag=0, home=0, marker=""):
+        self.tag, self.home, self.marker = tag, home, marker
+
+    def fit(self, X, y):
+        if os.getpid() != self.home:
+            open(self.marker, "w").close()
+        until = time.monotonic() + 0.2
+        while time.monotonic() < until and not os.path.exists(self.marker):
+            pass
+        return self
+
+    def score(self, X, y):
+        return os.getpid()
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_threads_that_wait_on_the_gil_get_children_that_end_with_the_search(tmp_path, monkeypatch):
+    monkeypatch.setattr(relief, "BOUND_SECONDS", 0.2)
+    monkeypatch.setattr(relief, "BOUND_CORES", (0, 1.3))
+    model = Spinner(home=os.getpid(), marker=str(tmp_path / "marker"))
+    search = GridSearchCV(model, {"tag": range(1000)}, cv=0.5, n_jobs=2).fit(*numbered(20))
+    (child,) = set(search.cv_results_["mean_test_score"]) - {os.getpid()}
+    assert not psutil.pid_exists(int(child))
 
 
 def test_a_search_runs_inside_an_event_loop_as_in_a_notebook():

@@ -10,6 +10,7 @@ from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from dask_halving import HalvingGridSearchCV, HalvingRandomSearchCV, HyperbandSearchCV
 from dask_halving.policy.schedule import halving, hyperband
 from tests.spies import Spy, calls, numbered, qualities
+from tests.test_scikit_learn_api import every_rung
 
 ATTRIBUTES = [
     "n_resources_",
@@ -50,9 +51,9 @@ def test_schedule_is_scikit_learns(count, factor, least, most, aggressive, rando
     ours, theirs = (kind(estimator, space, **options).fit(X, y) for kind in kinds)
     for name in ATTRIBUTES:
         assert getattr(ours, name) == getattr(theirs, name), name
-    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
-    assert list(ours.cv_results_) == list(theirs.cv_results_)
-    assert ours.best_index_ == theirs.best_index_
+    assert ours.cv_results_["params"] == list(every_rung(theirs)["params"])
+    assert set(ours.cv_results_) == {*every_rung(theirs), "rank_test_score"}
+    assert ours.cv_results_["params"][ours.best_index_] == theirs.best_params_
 
 
 def test_an_exact_power_keeps_its_last_rung():

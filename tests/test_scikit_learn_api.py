@@ -36,9 +36,16 @@ WEIGHTS = np.random.default_rng(0).uniform(0.1, 2, len(y))
 C = {"C": [0.003, 0.1, 10]}
 
 
+def every_rung(search):
+    """From 1.10 on, scikit-learn's halving keeps the table of 1.9, less ranks, under another name."""
+    return getattr(search, "all_cv_results_", search.cv_results_)
+
+
 def assert_same_results(mine, other, skip=("time",)):
-    assert list(mine.cv_results_) == list(other.cv_results_)
-    for key, expected in other.cv_results_.items():
+    results = every_rung(other)
+    assert [key for key in mine.cv_results_ if key in results] == list(results)
+    assert set(mine.cv_results_) - set(results) <= {"rank_test_score"}
+    for key, expected in results.items():
         found = mine.cv_results_[key]
         if key.startswith("param"):
             assert repr(list(found)) == repr(list(expected))
@@ -49,9 +56,9 @@ def assert_same_results(mine, other, skip=("time",)):
     public = [
         {name for name in vars(s) if name[0] != "_" and name[-1] == "_"} for s in (mine, other)
     ]
-    assert public[0] == public[1] | public[0] & {"cut_short_", "n_refit_samples_"}
-    for name in public[1] & {"best_index_", "n_splits_", "multimetric_"}:
-        assert getattr(mine, name) == getattr(other, name)
+    assert public[0] ^ public[1] <= {"cut_short_", "n_refit_samples_", "all_cv_results_"}
+    for name in public[1] & {"best_params_", "n_splits_", "multimetric_"}:
+        assert repr(getattr(mine, name)) == repr(getattr(other, name))
 
 
 def two_scores(model, X, y):

@@ -138,7 +138,8 @@ def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
     """
     dense: np.ndarray | None = None
     columns = None
-    rest, filled = [], 0
+    rest: list[Rows] = []
+    filled = 0
     for rows, mask in parts:
         index = np.flatnonzero(mask)
         if not len(index):

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from concurrent import futures as concurrent
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from distributed import Client, Future, KilledWorker
 
 from dask_halving.engine.child import execute_isolated
 from dask_halving.engine.execution import Reply, Setting, execute, without_byproduct
+from dask_halving.engine.relief import Relief, execute_relieved
 from dask_halving.engine.strands import Strand, Strands
 from dask_halving.engine.transport import Transport, call
 from dask_halving.engine.workers import PATIENCE_SECONDS, Seat, Workers, logger
@@ -63,6 +65,7 @@ class Runner:
         self.capacity = Capacity(local=local)
         self.transport = Transport(client, local)
         self.workers = Workers(client, self.transport, self.capacity)
+        self.relief = Relief(self.capacity)
         self._config = sklearn.get_config()
         self._started = time.monotonic()
         self._polled = 0.0
@@ -104,13 +107,13 @@ class Runner:
                 return strands.result
             if late and not self._flights:
                 raise OutOfTime
+            self._poll(strands, backlog=bool(strands.ready) and not late)
             try:
                 flight = self._landed.get(timeout=POLL_SECONDS / 4)
             except queue.Empty:
                 self.workers.admit()
             else:
                 self._land(flight, strands)
-            self._poll(strands, backlog=bool(strands.ready) and not late)
 
     def _start(self, strands: Strands) -> bool:
         """Start the first request, if there is room."""
@@ -142,7 +145,9 @@ class Runner:
                 raise
             return False
         setting = Setting(self._config, seat.threads if job.alone else 1, seat.comfortable_bytes)
-        run = execute_isolated if job.isolated else execute
+        run: Callable[..., Reply] = execute_isolated if job.isolated else execute
+        if self.relief.children and not (job.isolated or job.alone):
+            run = partial(execute_relieved, id(self.relief))
         args = setting, job.keep is not None, packed.call, *packed.futures
         reply = future = self.transport.submit(job.name, run, *args, workers=[seat.address])
         if job.keep is not None:
@@ -223,6 +228,8 @@ class Runner:
         self._polled = now
         shortest, longest = TASK_SECONDS
         self.capacity.task_seconds = min(max(LOSS_SHARE * (now - self._started), shortest), longest)
+        if self.capacity.local:
+            self.relief.observe(len(self._flights), Setting(self._config, 1, 0))
         self._notice_losses(strands)
         self.workers.signal_demand(backlog or self.capacity.wants_more)
 
@@ -264,4 +271,5 @@ class Runner:
         for flight in self._flights:
             flight.fetch.cancel()
         self._flights.clear()
+        self.relief.close()
         self.transport.close()
