@@ -88,6 +88,8 @@ class Capacity:
     """The cluster as it is now. The engine keeps it up to date."""
 
     slots: int = 1
+    widest: int = 1
+    """The most threads that one worker has."""
     least_memory: int = 0
     most_memory: int = 0
     task_seconds: float = 0.5

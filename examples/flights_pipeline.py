@@ -31,7 +31,9 @@ encode = ColumnTransformer(
         ("numbers", StandardScaler(), NUMBERS),
     ]
 )
-pipeline = Pipeline([("encode", encode), ("sgd", SGDClassifier("log_loss", random_state=0))])
+# Averaging steadies the weights, which after a single epoch still follow the last rows.
+sgd = SGDClassifier("log_loss", average=True, random_state=0)
+pipeline = Pipeline([("encode", encode), ("sgd", sgd)])
 search = HalvingGridSearchCV(
     pipeline,
     {

@@ -1,4 +1,5 @@
 import warnings
+from contextlib import suppress
 
 import dask.array as da
 import numpy as np
@@ -108,7 +109,15 @@ def test_when_all_fail_the_cause_is_shown(resource):
 
 
 def scheduler_tasks(client):
-    return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+    return client.run_on_scheduler(
+        lambda dask_scheduler: list(map(repr, dask_scheduler.tasks.values()))
+    )
+
+
+def assert_no_tasks(client):
+    with suppress(AssertionError):
+        wait_until(lambda: not scheduler_tasks(client))
+    assert scheduler_tasks(client) == []
 
 
 @both_resources
@@ -117,7 +126,7 @@ def test_a_raised_error_keeps_its_type_and_leaves_no_futures(resource, client):
     with pytest.raises(ZeroDivisionError, match="three quarters") as caught:
         search.fit(da.from_array(numbered(30_000)[0], 1000), numbered(30_000)[1])
     assert "in _note" in caught.value.__notes__[0]
-    wait_until(lambda: not scheduler_tasks(client))
+    assert_no_tasks(client)
 
 
 def test_an_error_in_the_data_is_not_blamed_on_candidates(client, as_if_large):
@@ -128,7 +137,7 @@ def test_an_error_in_the_data_is_not_blamed_on_candidates(client, as_if_large):
     for resource in ("n_samples", "partial_fit"):
         with pytest.raises(OSError, match="disk gone"):
             HalvingGridSearchCV(SGDClassifier(), {}, resource=resource).fit(lazy, y)
-    wait_until(lambda: not scheduler_tasks(client))
+    assert_no_tasks(client)
 
 
 def test_warnings_of_workers_reach_the_client_once(client):

@@ -37,7 +37,7 @@ C = {"C": [0.003, 0.1, 10]}
 
 
 def every_rung(search):
-    """From 1.10 on, scikit-learn's halving keeps the table of 1.9, less ranks, under another name."""
+    """From 1.10 on, scikit-learn's halving has the table of 1.9, less ranks, by another name."""
     return getattr(search, "all_cv_results_", search.cv_results_)
 
 

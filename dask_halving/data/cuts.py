@@ -14,6 +14,7 @@ from dask_halving.data.dataset import Dataset
 from dask_halving.data.rows import Rows, concat_rows, gather_rows
 from dask_halving.data.samples import Sample
 from dask_halving.data.sides import Pick
+from dask_halving.work import Capacity, Derived, in_jobs, in_parts
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -145,15 +146,24 @@ def _joined_masks(parts: Sequence[tuple[int, Mapping[Any, np.ndarray]]]) -> dict
     }
 
 
-def extract(cuts: Sequence[Cut]) -> Piece:
+def _extract(cuts: Sequence[Cut]) -> Piece:
     """The wanted rows of these blocks, as one piece."""
     pieces = [cut.load().trimmed() for cut in cuts]
     masks = _joined_masks([(len(piece.rows), piece.masks) for piece in pieces])
     return Piece(concat_rows([piece.rows for piece in pieces]), masks)
 
 
+def extracts(dataset: Dataset, cuts: Sequence[Cut], capacity: Capacity) -> list[Derived]:
+    """Dask decides how many of these run at once, so there are few if reading takes much memory."""
+    parts = in_jobs(cuts, capacity)
+    readers = max(capacity.least_memory // 3 // max(dataset.reading_bytes, 1), 1)
+    if readers < capacity.widest:
+        parts = in_parts(cuts, readers * capacity.slots // capacity.widest)
+    return [Derived("sample", _extract, (part,)) for part in parts]
+
+
 def pool(pieces: Iterable[Piece], most_rows: int) -> Piece:
-    """Like `extract`, but never holding more than the result and one block.
+    """The wanted rows as one piece, never holding more than the result and one block.
 
     A block that is mostly wanted is copied whole, which is faster, so `most_rows` must allow
     for all of its rows.

@@ -45,6 +45,11 @@ class Dataset:
     def block_bytes(self) -> int:
         return self.bytes_of(self.lengths.max())
 
+    @property
+    def reading_bytes(self) -> int:
+        """What one task needs to go through blocks: this one, the next, and a decoding buffer."""
+        return 0 if self.in_memory else 3 * self.block_bytes
+
     def bytes_of(self, rows: float) -> int:
         return int(rows * self.row_bytes)
 

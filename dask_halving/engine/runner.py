@@ -56,7 +56,9 @@ class _Flight:
 
 async def _fetch(future: Future) -> Reply:
     # Gathers share one request. Cancelling it would fail every later gather of the client.
-    return await asyncio.shield(future)
+    fetching = asyncio.ensure_future(future)
+    fetching.add_done_callback(lambda done: done.cancelled() or done.exception())  # Not logged.
+    return await asyncio.shield(fetching)
 
 
 class Runner:

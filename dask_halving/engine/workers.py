@@ -182,6 +182,7 @@ class Workers:
     def measure(self) -> None:
         if seats := self.seats.values():
             self.capacity.slots = sum(seat.slots for seat in seats)
+            self.capacity.widest = max(seat.threads for seat in seats)
             self.capacity.least_memory = min(seat.memory for seat in seats)
             self.capacity.most_memory = max(seat.memory for seat in seats)
 

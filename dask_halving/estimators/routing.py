@@ -61,10 +61,14 @@ def _training_method(search: Any) -> str:
     estimator = unwrap(search.estimator)
     if search.resource != "partial_fit" or is_pipeline(estimator):
         return "fit"
-    requests = getattr(
-        getattr(get_routing_for_object(estimator), "partial_fit", None), "requests", {}
-    )
-    return "partial_fit" if any(requests.values()) else "fit"
+    routing = get_routing_for_object(estimator)
+
+    def asked(method: str) -> tuple[int, int]:
+        """An alias counts for more, since scikit-learn makes some requests by default."""
+        requests = getattr(getattr(routing, method, None), "requests", {}).values()
+        return sum(isinstance(alias, str) for alias in requests), sum(map(bool, requests))
+
+    return "partial_fit" if asked("partial_fit") > asked("fit") else "fit"
 
 
 def _route_name(metric: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from dask_halving.data.cuts import Cut, Piece, extract, make_cuts, parts_of, pieces_of
+from dask_halving.data.cuts import Cut, Piece, extracts, make_cuts, parts_of, pieces_of
 from dask_halving.data.rows import Rows, concat_rows, gather_rows
 from dask_halving.data.samples import Whole, draw
 from dask_halving.data.sides import Side
@@ -20,7 +20,7 @@ from dask_halving.training.heads import (
     unseen_categories,
 )
 from dask_halving.training.problem import Params, Problem, Recipe, Saved, singling_out
-from dask_halving.work import MB, Derived, Job, Shipped, Spread, Work, in_jobs, run_all
+from dask_halving.work import MB, Job, Shipped, Spread, Work, in_jobs, run_all
 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 32 * MB
@@ -95,7 +95,7 @@ def fit_heads(problem: Problem, sides: Sequence[Side], keys: Sequence[Key]) -> W
     folds = sorted({fold for _, fold in keys})
     samples = {fold: draw(sides[fold], size, walk, 0) for fold in folds}
     cuts = make_cuts(dataset, classes, samples)
-    pieces = [Derived("sample", extract, (part,)) for part in in_jobs(cuts, problem.capacity)]
+    pieces = extracts(dataset, cuts, problem.capacity)
     heads: dict[Key, Saved] = {}
     extra: dict[Key, list[Rows]] = {}
 
@@ -122,7 +122,10 @@ def fit_heads(problem: Problem, sides: Sequence[Side], keys: Sequence[Key]) -> W
         cuts = make_cuts(dataset, classes, {fold: Whole(sides[fold]) for _, fold in unsure})
         shipped = {key: Shipped(heads[key].model) for key in unsure}
         parts = in_jobs(cuts, problem.capacity)
-        found = yield from run_all(Job("categories", _find_witnesses, (shipped, p)) for p in parts)
+        jobs = (
+            Job("categories", _find_witnesses, (shipped, p), dataset.reading_bytes) for p in parts
+        )
+        found = yield from run_all(jobs)
         new = {key: _first_witnesses(part[key] for part, _ in found) for key in unsure}
         extra |= {key: extra.get(key, []) + rows for key, rows in new.items()}
         yield Spread(singling_out(fit, [key], condemn) for key in unsure if new[key])

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_halving.data.cuts import extract, make_cuts
+from dask_halving.data.cuts import extracts, make_cuts
 from dask_halving.data.samples import Sample, Whole
 from dask_halving.training import sharing
 from dask_halving.training.fitting import FoldRows
 from dask_halving.training.problem import Problem
-from dask_halving.work import Derived, Shipped, in_jobs
+from dask_halving.work import Derived, Shipped
 
 Samples = Mapping[str, Sample]
 """The "train" and "test" rows of one fold."""
@@ -50,8 +50,8 @@ class Supplier:
         return 0 if self.problem.capacity.local else dataset.bytes_of(dataset.n_rows)
 
     def _in_memory_bytes(self, train: int, test: int) -> int:
-        extracts = self.dataset.bytes_of(train + test)
-        return self._fit_bytes(train, test) + min(self._block_bytes(), extracts)
+        extracted = self.dataset.bytes_of(train + test)
+        return self._fit_bytes(train, test) + min(self._block_bytes(), extracted)
 
     def _is_external(self, train: int, test: int) -> bool:
         too_large = self._in_memory_bytes(train, test) > self.problem.capacity.most_memory
@@ -66,9 +66,7 @@ class Supplier:
 
     def _extracts(self, samples: Mapping[Any, Sample]) -> list[Derived]:
         cuts = make_cuts(self.dataset, self.problem.census.classes, samples)
-        return [
-            Derived("sample", extract, (part,)) for part in in_jobs(cuts, self.problem.capacity)
-        ]
+        return extracts(self.dataset, cuts, self.problem.capacity)
 
     def shared_extracts(self, folds: Mapping[int, Samples]) -> Extracts | None:
         """The rows of all folds from one read, if every worker can afford a copy of them."""

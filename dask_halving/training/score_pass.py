@@ -173,7 +173,7 @@ class ScorePass:
                 for part in parts:
                     cuts = [cut for cut in part if any(fold in folds for fold, _ in cut.picks)]
                     args = shipped, models, heads, cuts, self.sizes, len(parts) == 1
-                    memory = once + each * len(group)
+                    memory = once + each * len(group) + self.dataset.reading_bytes
                     yield Job(self.name, _score_pickles, args, memory, isolated=isolated)
 
         results = yield from run_all(jobs())

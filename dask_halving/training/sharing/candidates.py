@@ -46,12 +46,15 @@ def _comes_apart(estimator: Any) -> bool:
     except (TypeError, ValueError):
         return False
     kin = kin_of(last)
+    harmless = set(kin.eval_params if kin else ())
+    if _has(last, "fit") and not has_fit_parameter(last, "X_val"):
+        harmless.add("X_val")  # The default from scikit-learn 1.10 on.
     return (
         all(isinstance(name, str) and "__" not in name for name in names)
         and len(set(names)) == len(names)
         and all(is_skipped(step) or _has(step, "fit", "transform") for step in leading)
         and _has(last, "fit")
-        and set(estimator.transform_input or ()) <= set(kin.eval_params if kin else ())
+        and set(estimator.transform_input or ()) <= harmless
     )
 
 
