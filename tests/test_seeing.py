@@ -10,6 +10,7 @@ import pytest
 from distributed import get_task_stream
 from matplotlib import pyplot
 from scipy.stats import loguniform, uniform
+from sklearn.callback import FitCallback
 from sklearn.linear_model import LogisticRegression
 
 from dask_halving import GridSearchCV, HalvingGridSearchCV, HyperbandSearchCV, plot
@@ -68,7 +69,7 @@ def test_the_bar_moves_within_rungs_and_in_the_refit(resource, monkeypatch, as_i
     assert "refit" in frames[-1] and "100%" in frames[-1] and "best score 0.8889" in frames[-1]
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self):
         self.events = []
 
@@ -100,9 +101,11 @@ def test_callbacks_get_scikit_learns_events(name, client):
 
 
 def test_an_estimators_own_callbacks_stay_off_the_workers(client):
-    from sklearn.callback import ScoringMonitor
+    class Unreachable(Recorder):
+        def setup(self, estimator, context):
+            raise ConnectionError
 
-    model = LogisticRegression().set_callbacks(ScoringMonitor(scoring="accuracy"))
+    model = LogisticRegression().set_callbacks(Unreachable())
     assert GridSearchCV(model, {}, error_score="raise").fit(X, y).best_score_ > 0.3
 
 

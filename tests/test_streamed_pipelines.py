@@ -193,7 +193,9 @@ def test_an_encoder_misses_no_rare_category(small_sample, encoder):
 @pytest.mark.parametrize("dtype", ["str", "category"])
 def test_categories_of_test_rows_stay_unknown(small_sample, dtype):
     def known_in_test_only(model, X, y):
-        return len(set(model[0].categories_[0][1:]) & set(X["town"].dropna()) - {"Bath", "Cork"})
+        # Before pandas 3, astype(str) spells out the gaps.
+        common = {"Bath", "Cork", "nan", "None", "<NA>"}
+        return len(set(model[0].categories_[0][1:]) & set(X["town"].dropna()) - common)
 
     table = lazy(with_rare_towns()[["town"]]).astype(dtype)
     pipeline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), BernoulliNB())
@@ -249,7 +251,7 @@ def test_fit_parameters_are_routed():
     with sklearn.config_context(enable_metadata_routing=True):
         scaler = StandardScaler().set_fit_request(sample_weight="for_scaler")
         last = BernoulliNB().set_score_request(sample_weight=True)
-        last.set_partial_fit_request(sample_weight=True)
+        last.set_partial_fit_request(sample_weight=True).set_fit_request(sample_weight=None)
         with pytest.raises(ValueError, match="set_fit_request"):
             streamed(
                 make_pipeline(StandardScaler().set_fit_request(sample_weight=False), last)

@@ -7,7 +7,7 @@ import warnings
 WORKLOADS = {
     "streaming": ["stream", "linear", "compiled", "first_run", "checkpoint", "memory"],
     "in_memory": [
-        *["forest", "pipeline", "boosting", "lightgbm", "histogram"],
+        *["forest", "wide_forest", "pipeline", "boosting", "lightgbm", "histogram"],
         *["full_forest", "external", "small", "cold"],
     ],
     "scaling": ["threads", "candidates", "blocks", "parquet", "order"],

@@ -43,13 +43,16 @@ def _rows(n_rows, n_features):
     return make_classification(n_rows, n_features, n_informative=n_features // 2, random_state=0)
 
 
-def forest(repeats):
-    """The sizes add up to 5 times the largest in one grid, and to 8.7 times in the other."""
+def _forest(sizes, repeats):
     model, options = RandomForestClassifier(random_state=0), {"factor": 1.5, "min_resources": 500}
-    for sizes in (SIZES, list(range(45, 101, 5))):
-        grid = {"n_estimators": sizes, "max_depth": [3, 6, None], "max_features": ["sqrt", 0.5]}
-        name = f"forest, {sizes[0]} to 100"
-        _beside_scikit_learn(name, repeats, model, grid, _rows(3000, 20), **options)
+    grid = {"n_estimators": sizes, "max_depth": [3, 6, None], "max_features": ["sqrt", 0.5]}
+    name = f"forest, {sizes[0]} to 100"
+    _beside_scikit_learn(name, repeats, model, grid, _rows(3000, 20), **options)
+
+
+# The sizes add up to 8.7 times the largest in the first grid, and to 5 times in the second.
+forest = partial(_forest, list(range(45, 101, 5)))
+wide_forest = partial(_forest, SIZES)
 
 
 def full_forest(repeats):
