@@ -194,8 +194,8 @@ def test_an_encoder_misses_no_rare_category(small_sample, encoder):
 def test_categories_of_test_rows_stay_unknown(small_sample, dtype):
     def known_in_test_only(model, X, y):
         # Before pandas 3, astype(str) spells out the gaps.
-        common = {"Bath", "Cork", "nan", "None", "<NA>"}
-        return len(set(model[0].categories_[0][1:]) & set(X["town"].dropna()) - common)
+        common = {"Ayr", "Bath", "Cork", "nan", "None", "<NA>"}
+        return len(set(model[0].categories_[0]) & set(X["town"].dropna()) - common)
 
     table = lazy(with_rare_towns()[["town"]]).astype(dtype)
     pipeline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), BernoulliNB())

@@ -67,6 +67,12 @@ def stored(n_rows, n_features=100, block=BLOCK):
     return paths
 
 
+def warm(paths):
+    """Put the files in the page cache, so that whoever runs first does not pay for the disk."""
+    for file in (file for path in paths for file in Path(path).rglob("*") if file.is_file()):
+        file.read_bytes()
+
+
 def opened(*args):
     return tuple(map(da.from_zarr, stored(*args)))
 

@@ -28,6 +28,7 @@ from tests.benchmarks.harness import (
     seconds,
     stored,
     two_workers,
+    warm,
     watching,
 )
 from tests.benchmarks.real_data import fashion_mnist
@@ -86,8 +87,10 @@ def _beside_dask_ml(name, repeats):
     for _ in range(repeats):
         with two_workers() as client:
             client.run(exec, "import dask_halving, dask.array, zarr")
+            warm(stored(setup.ROWS))
             ours.append(seconds(lambda: search.fit(X, y)))
             reads.append(seconds(X.map_blocks(lambda block: block[:1, :1], chunks=(1, 1)).compute))
+        warm(stored(setup.ROWS))
         peers.append(_dask_ml(name))
     mine, read = statistics.median(ours), statistics.median(reads)
     winners = [_fresh_accuracy(name, p) for p in (search.best_params_, peers[-1]["params"])]
@@ -111,7 +114,8 @@ def _plainly(search, X, y):
 
 def compiled(repeats):
     """The compiled sweep beside `partial_fit`, at cv=5 with train scores and a refit."""
-    texts, labels = movie_reviews()
+    reviews = movie_reviews()
+    texts, labels = reviews["text"], reviews["label"]
     hashed = HashingVectorizer(n_features=2**18).transform(texts)
     images, kinds = fashion_mnist()
     options = {"min_resources": "exhaust", "cv": 5, "refit": True, "return_train_score": True}
