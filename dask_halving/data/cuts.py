@@ -181,7 +181,7 @@ def pool(pieces: Iterable[Piece], most_rows: int) -> Piece:
                 parts.append((count, {name: mask[wanted] for name, mask in piece.masks.items()}))
             yield piece.rows, wanted
 
-    return Piece(gather_rows(wanted_rows(), most_rows), _joined_masks(parts))
+    return Piece(gather_rows(wanted_rows(), most_rows, by_row=True), _joined_masks(parts))
 
 
 def parts_of(cuts: Sequence[Cut | Piece], name: Hashable) -> Iterator[tuple[Rows, np.ndarray]]:

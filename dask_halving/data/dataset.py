@@ -13,7 +13,7 @@ from dask_halving.data.categories import Categories, categories_of, merge_catego
 from dask_halving.data.graphs import Persist, Subgraph
 from dask_halving.data.rows import Rows, concat_rows, n_bytes, n_rows
 from dask_halving.data.sources import Held, Partition, Source, open_sources, read
-from dask_halving.work import MB, Capacity, Derived, Job, Work, in_jobs, run_all
+from dask_halving.work import MB, Capacity, Derived, Job, Spread, Work, in_jobs, run_all
 
 SMALL_BYTES = 32 * MB
 
@@ -155,15 +155,15 @@ def _survey(name: str, partitions: Sequence[Partition]) -> tuple[list[int], Cate
 
 def _count(sources: Mapping[str, Source], capacity: Capacity) -> Work[Categories]:
     """Fill in the unknown lengths, and find the categories of X on the way."""
-    categories: Categories = {}
-    for name, source in sources.items():
-        if source.lengths is None:
-            parts = in_jobs(source.outline or source.partitions, capacity)
-            found = yield from run_all(Job("count", _survey, (name, part)) for part in parts)
-            source.lengths = [length for lengths, _ in found for length in lengths]
-            if name == "X":
-                categories = merge_categories(part for _, part in found)
-    return categories
+
+    def count(name: str, source: Source) -> Work[Categories]:
+        parts = in_jobs(source.outline or source.partitions, capacity)
+        found = yield from run_all(Job("count", _survey, (name, part)) for part in parts)
+        source.lengths = [length for lengths, _ in found for length in lengths]
+        return merge_categories(part for _, part in found if name == "X")
+
+    unknown = [(name, source) for name, source in sources.items() if source.lengths is None]
+    return merge_categories((yield Spread(count(*each) for each in unknown)))
 
 
 def _row_bytes(partition: Partition) -> float:

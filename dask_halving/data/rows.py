@@ -118,10 +118,17 @@ def _as_matrix(X: Any) -> np.ndarray | None:
     return X if isinstance(X, np.ndarray) else None
 
 
+def _by_column(values: np.ndarray) -> bool:
+    return values.ndim == 2 and values.strides[0] < values.strides[1]
+
+
 def _copy_rows(source: np.ndarray, index: np.ndarray, target: np.ndarray) -> None:
     every = len(index) == len(source)
     if source.flags.c_contiguous:
         target[...] = source if every else source.take(index, axis=0)
+        return
+    if _by_column(target):
+        target.T[...] = source.T if every else source.T.take(index, axis=1)
         return
     # Columns turn into rows several times faster in strips that fit the cache.
     step = max(STRIP_BYTES // max(target[:1].nbytes, 1), 16)
@@ -130,11 +137,11 @@ def _copy_rows(source: np.ndarray, index: np.ndarray, target: np.ndarray) -> Non
         target[strip] = source[strip if every else index[strip]]
 
 
-def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
+def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int, by_row: bool = False) -> Rows:
     """A private copy of the masked rows of all parts, of which there are at most `total`.
 
-    A numeric X is filled in place, so that the parts and the whole are never held together. It is
-    laid out by row, even within a frame, since it is rows that are taken from it.
+    A numeric X is filled in place, so that the parts and the whole are never held together. A frame
+    keeps its layout, unless `by_row` says that rows will be taken from it.
     """
     dense: np.ndarray | None = None
     columns = None
@@ -150,7 +157,8 @@ def gather_rows(parts: Iterable[tuple[Rows, np.ndarray]], total: int) -> Rows:
             rest, dense = [_with_values(concat_rows(rest), dense[:filled], columns)], None
         if values is not None and (len(index) < total or isinstance(X, pd.DataFrame)):
             if dense is None:
-                dense = np.empty((total, *values.shape[1:]), values.dtype)
+                columnar = isinstance(X, pd.DataFrame) and _by_column(values) and not by_row
+                dense = np.empty((total, *values.shape[1:]), values.dtype, "F" if columnar else "C")
             elif dense.dtype != values.dtype:
                 dense = dense.astype(np.result_type(dense, values), copy=False)
             _copy_rows(values, index, dense[filled : filled + len(index)])
