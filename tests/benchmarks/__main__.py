@@ -5,7 +5,15 @@ import importlib
 import warnings
 
 WORKLOADS = {
-    "streaming": ["stream", "linear", "compiled", "first_run", "checkpoint", "memory"],
+    "streaming": [
+        "stream",
+        "linear",
+        "compiled",
+        "compiled_alone",
+        "first_run",
+        "checkpoint",
+        "memory",
+    ],
     "in_memory": [
         *["forest", "wide_forest", "pipeline", "boosting", "lightgbm", "histogram"],
         *["full_forest", "external", "small", "cold"],

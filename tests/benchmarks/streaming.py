@@ -134,6 +134,16 @@ def compiled(repeats):
             report(name, *medians(repeats, fast=fast, plain=plain).values(), "plain path")
 
 
+def compiled_alone(repeats):
+    """`linear` on a quarter of the rows at cv=5, with no train scores and no refit."""
+    X, y = opened(2_025_000)
+    search = search_for("linear", min_resources="exhaust", cv=5)
+    with two_workers("2GB"):
+        search.fit(X, y)
+        fast, plain = partial(search.fit, X, y), partial(_plainly, clone(search), X, y)
+        report("cv=5", *medians(repeats, fast=fast, plain=plain).values(), "plain path")
+
+
 def first_run(repeats):
     """`linear` on workers whose compile cache is empty, and then on new ones that find it full."""
     X, y = opened(setup.ROWS)

@@ -10,6 +10,8 @@ from dask_halving.training.sgd import selfcheck
 from dask_halving.training.sgd.inputs import Batches, Matrix, is_column, matrix_of
 from dask_halving.training.sgd.learner import Learner
 
+WIDE = 2**16
+
 
 def train(
     models: Sequence[Any], rows: Rows, batches: Sequence[np.ndarray], params: Mapping[str, Any]
@@ -32,6 +34,8 @@ def train(
     matrix = matrix_of(rows)
     if matrix is None:
         return None
+    if matrix.sparse and matrix.shape[1] > WIDE and len(matrix.values) < 4 * matrix.shape[1]:
+        return None  # Laying out such wide models takes longer than training them on so little.
 
     cases = {selfcheck.case_of(model, params, matrix) for model in models}
     if not all(selfcheck.passes(case, _sweep) for case in cases):
