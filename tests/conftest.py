@@ -1,6 +1,7 @@
 """Clusters that the tests share. A test without the `client` fixture runs on an embedded one."""
 
 import time
+from contextlib import suppress
 
 import pytest
 from distributed import Client, LocalCluster
@@ -49,6 +50,18 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < give_up, "timed out"
         time.sleep(0.02)
+
+
+def scheduler_tasks(client):
+    return client.run_on_scheduler(
+        lambda dask_scheduler: list(map(repr, dask_scheduler.tasks.values()))
+    )
+
+
+def assert_no_tasks(client):
+    with suppress(AssertionError):
+        wait_until(lambda: not scheduler_tasks(client))
+    assert scheduler_tasks(client) == []
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 from dask_halving import GridSearchCV, HalvingGridSearchCV
+from tests.conftest import assert_no_tasks
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(600, 3))
@@ -150,6 +151,7 @@ def test_pipelines_that_end_in_a_native_estimator(ml, client, native_scaler):
     expected = exact.fit(X, TARGET).predict(X)
     np.testing.assert_allclose(search.predict(lazy(5 * X + 3)).compute(), expected, atol=1e-6)
     assert search.score(5 * X + 3, TARGET) == pytest.approx(exact.score(X, TARGET))
+    assert_no_tasks(client)
 
 
 @pytest.mark.parametrize("scaled", [False, True])

@@ -1,5 +1,4 @@
 import warnings
-from contextlib import suppress
 
 import dask.array as da
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.svm import SVC
 
 from dask_halving import HalvingGridSearchCV, HalvingRandomSearchCV
-from tests.conftest import wait_until
+from tests.conftest import assert_no_tasks
 from tests.spies import CALLS, Spy, numbered, qualities
 
 X, y = numbered(300)
@@ -106,18 +105,6 @@ def test_when_all_fail_the_cause_is_shown(resource):
     search = HalvingGridSearchCV(Fragile(), {"quality": [0.75]}, resource=resource, error_score=0)
     with pytest.raises(ValueError, match=r"(?s)All the 5 fits failed.*three quarters"):
         search.fit(X, y)
-
-
-def scheduler_tasks(client):
-    return client.run_on_scheduler(
-        lambda dask_scheduler: list(map(repr, dask_scheduler.tasks.values()))
-    )
-
-
-def assert_no_tasks(client):
-    with suppress(AssertionError):
-        wait_until(lambda: not scheduler_tasks(client))
-    assert scheduler_tasks(client) == []
 
 
 @both_resources

@@ -251,9 +251,12 @@ class Runner:
             packed = self.transport.pack(func, args)
             return dask.delayed(call, pure=False)(packed.call, *packed.futures)
 
+        # Fusing gives one key other dependencies in each of an estimator's computations. The
+        # scheduler then never forgets those tasks, or fails to find them.
+        settings = {"scheduler": self.client, "optimization.fuse.active": False}
         losses = self._losses
         try:
-            with self.client.as_current(), dask.config.set(scheduler=self.client):
+            with self.client.as_current(), dask.config.set(settings):
                 result = request.func(delayed)
         except Exception as error:
             # A lost worker shows as whatever error the estimator makes of it. But Dask has tried
