@@ -192,6 +192,31 @@ def test_bins_are_shared_only_where_they_are_equal(estimator):
     assert all(later.bins[key] is bins for key, bins in memo.bins.items())
 
 
+@pytest.mark.parametrize("stops", [False, True])
+def test_histogram_boosting_shares_bins_only_where_they_are_equal(stops):
+    base = en.HistGradientBoostingClassifier(max_iter=3, early_stopping=stops, random_state=0)
+    same = [{}, {"learning_rate": 0.5}, {"max_features": 0.5}, {"min_samples_leaf": 5}]
+    other = [{"max_bins": 8}, {"random_state": 1}, {"class_weight": {0: 9, 1: 1, 2: 1}}]
+    estimators = [clone(base).set_params(**settings) for settings in same + other]
+    job, memo = job_for(X, LABELS, grows=True), Memo()
+    assert_as_if_alone(estimators, job, (), memo)
+    assert len(memo.bins) == 1 + len(other)
+    assert_as_if_alone([e.set_params(max_iter=6) for e in estimators], job, [memo])
+
+
+def test_unseeded_histogram_boosting_never_trains_on_the_bins_of_another_split():
+    def grown(rate, size):
+        model = en.HistGradientBoostingRegressor(early_stopping=True, min_samples_leaf=3)
+        return [model.set_params(learning_rate=rate, max_iter=size)]
+
+    job, memos = job_for(X, X[:, 0], grows=True), [Memo(), Memo()]
+    for rate, memo in zip((0.3, 0.4), memos, strict=True):
+        list(fit_group(grown(rate, 2), job, (), memo))
+    for fitted in fit_group(grown(0.3, 15) + grown(0.4, 15) + grown(0.5, 15), job, memos):
+        assert fitted.model.random_state is None
+        assert fitted.model.score(X, X[:, 0]) > 0.95
+
+
 def test_only_new_trees_are_fitted():
     forest = en.RandomForestRegressor()
     job, memo = job_for(X, TARGET, grows=True), Memo()

@@ -1,16 +1,42 @@
 """Histogram boosting of scikit-learn."""
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
+import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from ....data.rows import Rows
 from ..memo import Bins
+from .base import overridden
 from .staged import Staged
 
-# Private: the trees of each iteration.
-_TREES = "_predictors"
+# Private: the trees of each iteration, the method that bins, what that fits, and the seed by
+# which `fit` cuts its validation rows.
+_TREES, _BIN, _MAPPER, _SEED = "_predictors", "_bin_data", "_bin_mapper", "_random_seed"
+
+_BINNING = (
+    "categorical_features",
+    "class_weight",
+    "early_stopping",
+    "max_bins",
+    "random_state",
+    "validation_fraction",
+)
+
+
+@dataclass
+class _Binned:
+    random_state: int
+    """For estimators that have none."""
+    seed: Any = None
+    mapper: Any = None
+    rows: dict[bool, np.ndarray] = field(default_factory=dict)
+    """By whether they are for training."""
 
 
 class HistogramBoosting(Staged):
@@ -25,12 +51,19 @@ class HistogramBoosting(Staged):
     def continues(self, estimator: Any, params: Mapping[str, Any]) -> bool:
         return estimator.scoring == "loss" or estimator.early_stopping is False
 
+    def bin_settings(self, estimator: Any) -> dict[str, Any] | None:
+        # A loss of the user's decides whether the validation rows are stratified.
+        if not (hasattr(estimator, _BIN) and isinstance(estimator.loss, str)):
+            return None
+        return {name: getattr(estimator, name, None) for name in _BINNING}
+
     def fit(self, estimator: Any, rows: Rows, bins: Bins | None = None, start: Any = None) -> None:
         if start is not None and start.n_iter_ < start.max_iter:
             # It stopped early, and a larger one would stop in the same place.
             self.adopt(estimator, start)
             return
-        super().fit(estimator, rows, bins, None if start is None or _may_stop(start) else start)
+        with nullcontext() if bins is None else _binning_once(estimator, bins):
+            super().fit(estimator, rows, bins, None if start is None or _may_stop(start) else start)
 
     def shrink(self, full: Any, estimator: Any) -> bool:
         if not hasattr(full, _TREES):
@@ -42,6 +75,32 @@ class HistogramBoosting(Staged):
         }
         self.adopt(estimator, full, **cut, **{_TREES: getattr(full, _TREES)[:size]})
         return True
+
+
+@contextmanager
+def _binning_once(estimator: Any, bins: Bins) -> Iterator[None]:
+    """A context in which `fit` fills `bins`, or takes its binned rows from them."""
+    usual, state = getattr(estimator, _BIN), vars(estimator)
+    fills = bins.content is None
+    binned = bins.content or _Binned(secrets.randbits(31))
+
+    def bin_data(*data: Any, is_training_data: bool) -> np.ndarray:
+        if not fills and state[_SEED] == binned.seed:
+            state[_MAPPER] = binned.mapper
+            return binned.rows[is_training_data]
+        start = perf_counter()
+        rows = usual(*data, is_training_data=is_training_data)
+        if fills:
+            binned.seed, binned.mapper = state[_SEED], state[_MAPPER]
+            binned.rows[is_training_data] = rows
+            bins.seconds += perf_counter() - start
+        return rows
+
+    seeded = {"random_state": binned.random_state} if estimator.random_state is None else {}
+    with overridden(estimator, **seeded, **{_BIN: bin_data}):
+        yield
+    if fills:
+        bins.content, bins.n_bytes = binned, sum(rows.nbytes for rows in binned.rows.values())
 
 
 def _may_stop(model: Any) -> bool:
