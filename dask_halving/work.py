@@ -57,6 +57,8 @@ class Job:
     """Nothing runs beside it, so it may use all of its worker's threads."""
     builds_on: Sequence[Kept] = ()
     """By-products that are best used where they are."""
+    streams: bool = False
+    """Its memory is buffers that it frees and fills again, block after block."""
 
 
 @dataclass(frozen=True)

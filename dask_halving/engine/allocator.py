@@ -21,6 +21,8 @@ TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 """The names of these settings in `mallopt`."""
 DEFAULT_MMAP_BYTES = 128 * 1024
 WATCH_SECONDS = 0.03
+STRANDED_BYTES = 200 * MB
+"""What the heaps of reading threads keep meanwhile. Neither trimming nor other threads reach it."""
 
 
 @cache
@@ -44,7 +46,7 @@ def reusing_memory(most_bytes: int) -> Iterator[None]:
     """What is free still goes back to the system above `most_bytes`, and at the end."""
     nannys = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     libc = _glibc() if nannys.isdigit() and "MALLOC_MMAP_THRESHOLD_" not in os.environ else None
-    if libc is None:
+    if libc is None or not most_bytes:
         yield
         return
     done = threading.Event()

@@ -146,7 +146,8 @@ class Runner:
             if self._setback(strand) > MOST_SETBACKS:
                 raise
             return False
-        setting = Setting(self._config, seat.threads if job.alone else 1, seat.comfortable_bytes)
+        threads = seat.threads if job.alone else 1
+        setting = Setting(self._config, threads, seat.comfortable_bytes(job))
         run: Callable[..., Reply] = execute_isolated if job.isolated else execute
         if self.relief.children and not (job.isolated or job.alone):
             run = partial(execute_relieved, id(self.relief))

@@ -14,6 +14,7 @@ import psutil
 from distributed import Client, Future
 from distributed.system import MEMORY_LIMIT
 
+from dask_halving.engine.allocator import STRANDED_BYTES
 from dask_halving.engine.transport import Transport
 from dask_halving.version import __version__
 from dask_halving.work import MB, Capacity, Job
@@ -41,10 +42,11 @@ class Seat:
     memory: int
     jobs: list[Job] = field(default_factory=list)
 
-    @property
-    def comfortable_bytes(self) -> int:
-        """A little less than Dask pauses the worker at."""
-        return int((BASELINE_BYTES + self.memory) * 0.88)
+    def comfortable_bytes(self, job: Job) -> int:
+        """A little less than Dask pauses the worker at, or 0 for a job that needs it all."""
+        spare = self.memory - job.memory - sum(other.memory for other in self.jobs)
+        affordable = job.streams or spare >= STRANDED_BYTES
+        return int((BASELINE_BYTES + self.memory) * 0.88) * affordable
 
     def has_room(self, job: Job, most_memory: int) -> bool:
         wanted = min(job.memory, most_memory) + sum(other.memory for other in self.jobs)

@@ -175,7 +175,8 @@ class Lanes:
             kept = Kept() if order.set_aside else None
             self._running += 1
             try:
-                fed = yield Job(name, feed, (self.problem.shipped, order), memory, kept, isolated)
+                args = self.problem.shipped, order
+                fed = yield Job(name, feed, args, memory, kept, isolated, streams=True)
             finally:
                 self._running -= 1
             _, reached, batch = fed.models[0].position

@@ -174,7 +174,9 @@ class ScorePass:
                     cuts = [cut for cut in part if any(fold in folds for fold, _ in cut.picks)]
                     args = shipped, models, heads, cuts, self.sizes, len(parts) == 1
                     memory = once + each * len(group) + self.dataset.reading_bytes
-                    yield Job(self.name, _score_pickles, args, memory, isolated=isolated)
+                    yield Job(
+                        self.name, _score_pickles, args, memory, isolated=isolated, streams=True
+                    )
 
         results = yield from run_all(jobs())
         sheets = []
