@@ -172,7 +172,10 @@ def test_xgboost_trains_from_external_memory_and_cleans_up(tmp_path):
         search.fit(lazy, lazy[:, 0] > 0.5)
         assert search.best_score_ > 0.97 and search.n_refit_samples_ == 1_500_000
         assert client.run(os.getpid) == worker
-        assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 1000
+        # "storage" is where Dask itself spills.
+        left = [p for p in tmp_path.rglob("*") if p.is_file() and "storage" not in p.parts]
+        assert sum(path.stat().st_size for path in left) < 1000
+        assert not list(tmp_path.rglob("xgboost-*"))
 
 
 @pytest.mark.parametrize("piped", [False, True])

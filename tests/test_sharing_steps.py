@@ -7,6 +7,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import sklearn
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble as en
@@ -22,6 +23,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from dask_halving.data.rows import Rows
 from dask_halving.training.sharing import (
+    Extent,
     check_out_of_bag,
     check_resource,
     external_bytes,
@@ -31,6 +33,7 @@ from dask_halving.training.sharing import (
     is_size,
     out_of_bag,
 )
+from dask_halving.training.sharing.families import xgb_external
 from tests.test_sharing import (
     LABELS,
     LGBM,
@@ -269,7 +272,9 @@ def test_external_memory_equals_memory(estimator, tmp_path):
     estimator = clone(estimator).set_params(n_estimators=4)
     y = LABELS if is_classifier(estimator) else TARGET
     assert fits_externally(estimator)
-    model = fit_externally(clone(estimator), blocks_of(features, y), {}, None, str(tmp_path), 0)
+    model = fit_externally(
+        clone(estimator), blocks_of(features, y), 300, {}, None, str(tmp_path), 0
+    )
     estimator.fit(features, y, sample_weight=WEIGHTS)
     np.testing.assert_allclose(model.predict(features), estimator.predict(features), atol=1e-5)
     assert repr(model.get_params()) == repr(estimator.get_params())
@@ -277,22 +282,46 @@ def test_external_memory_equals_memory(estimator, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("kind", ["dense", "sparse", "integers", "categories"])
+def test_external_memory_learns_values_that_its_sample_lacks(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(xgb_external, "_SAMPLE_ROWS_PER_BIN", 1)
+    rng = np.random.default_rng(0)
+    features = np.c_[rng.normal(size=30_000), np.zeros(30_000)]
+    features[-5:, 1] = 1
+    y = features[:, 0].clip(-1, 1) + 50 * features[:, 1]
+    if kind in ("integers", "categories"):
+        features = pd.DataFrame(features, columns=["a", "b"]).astype({"b": int})
+        features = features.astype({"b": "category" if kind == "categories" else "Int64"})
+    rows = Rows(sp.csr_matrix(features) if kind == "sparse" else features, y)
+
+    def blocks():
+        return (rows.take(slice(i, i + 10_000)) for i in range(0, 30_000, 10_000))
+
+    model = XGBRegressor(n_estimators=30, enable_categorical=True, **XGB)
+    fit_externally(model, blocks, 30_000, {}, None, str(tmp_path), 0)
+    assert np.abs(model.predict(rows.X) - y).max() < 1
+
+
 def test_external_memory_stops_early(tmp_path):
-    model = fit_externally(clone(STOPPING[0]), blocks_of(X, TARGET), {}, None, str(tmp_path), 0)
+    model = fit_externally(
+        clone(STOPPING[0]), blocks_of(X, TARGET), 300, {}, None, str(tmp_path), 0
+    )
     assert 1 < model.best_iteration < 190
 
 
 def test_external_memory_cleans_up_after_a_failure(tmp_path):
     estimator = XGBRegressor(objective="reg:gamma", **XGB)
     with pytest.raises(ValueError, match="label"):
-        fit_externally(estimator, blocks_of(X, TARGET), {}, None, str(tmp_path), 0)
+        fit_externally(estimator, blocks_of(X, TARGET), 300, {}, None, str(tmp_path), 0)
     assert not list(tmp_path.iterdir())
 
 
 def test_what_fits_externally():
     others = [LGBMRegressor(), XGBRegressor(tree_method="exact"), pipe(PCA(), XGBRegressor())]
     assert not any(map(fits_externally, others))
-    assert external_bytes(XGBClassifier(), 10**7, 40, 2) < 10**7 * 40 * 4
+    extent = Extent(10**7, 40, 2, 100, False)
+    shallow = external_bytes(XGBClassifier(), [{"max_depth": 2}], extent)
+    assert shallow < external_bytes(XGBClassifier(), [{"max_depth": 2}, {}], extent) < 10**7 * 160
 
 
 def test_a_subclass_may_cut_its_own_stopping_set():

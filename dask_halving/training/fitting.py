@@ -142,7 +142,7 @@ def _fit_externally(recipe: Recipe, source: FoldRows, estimator: Any) -> Any:
         scratch = tempfile.gettempdir()
     constants = recipe.fit_arguments.copied_constants()
     return sharing.fit_externally(
-        estimator, blocks, constants, recipe.classes, scratch, recipe.seed
+        estimator, blocks, source.sizes["train"], constants, recipe.classes, scratch, recipe.seed
     )
 
 

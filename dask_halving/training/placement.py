@@ -60,8 +60,10 @@ class Supplier:
     def least_bytes(self, train: int, test: int) -> int:
         if not self._is_external(train, test):
             return self._in_memory_bytes(train, test)
-        classes = len(self.problem.census.totals)
-        external = sharing.external_bytes(self.example, train, self.dataset.n_features, classes)
+        problem, dataset = self.problem, self.dataset
+        counts = train, dataset.n_features, len(problem.census.totals), len(dataset.blocks)
+        extent = sharing.Extent(*counts, categorical=bool(dataset.blocks[0].categories))
+        external = sharing.external_bytes(self.example, problem.candidates, extent)
         return external + self._block_bytes()
 
     def _extracts(self, samples: Mapping[Any, Sample]) -> list[Derived]:

@@ -1,6 +1,6 @@
 """Fitting a group of candidates on one fold without doing the same work twice."""
 
-from .external import external_bytes, fit_externally, fits_externally
+from .external import Extent, external_bytes, fit_externally, fits_externally
 from .group import fit_group, may_share, sharing_keys
 from .job import Fitted, Job
 from .memo import Memo
@@ -8,6 +8,7 @@ from .oob import check_out_of_bag, out_of_bag
 from .resources import check_resource, is_size
 
 __all__ = [
+    "Extent",
     "Fitted",
     "Job",
     "Memo",

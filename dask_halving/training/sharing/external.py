@@ -1,10 +1,20 @@
 """Training XGBoost on rows that do not fit in memory."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ...data.rows import Rows
 from .families import family_of
+
+
+@dataclass(frozen=True)
+class Extent:
+    rows: int
+    features: int
+    classes: int
+    blocks: int
+    categorical: bool
 
 
 def fits_externally(estimator: Any) -> bool:
@@ -16,6 +26,7 @@ def fits_externally(estimator: Any) -> bool:
 def fit_externally(
     estimator: Any,
     blocks: Callable[[], Iterator[Rows]],
+    n_rows: int,
     params: Mapping[str, Any],
     classes: Any,
     scratch: str | None,
@@ -24,12 +35,12 @@ def fit_externally(
     """Fit on blocks, which are read several times and must come in the same order each time."""
     from .families.xgb_external import fit_from_blocks
 
-    fit_from_blocks(estimator, blocks, params, classes, scratch, seed)
+    fit_from_blocks(estimator, blocks, n_rows, params, classes, scratch, seed)
     return estimator
 
 
-def external_bytes(estimator: Any, n_rows: int, n_features: int, n_classes: int) -> int:
-    """The peak memory of `fit_externally` above that of the idle process, for 20 MB blocks."""
+def external_bytes(estimator: Any, candidates: Iterable[Mapping[str, Any]], extent: Extent) -> int:
+    """The peak memory of `fit_externally` for the largest candidate, less the blocks being read."""
     from .families.xgb_external import peak_bytes
 
-    return peak_bytes(estimator, n_rows, n_features, n_classes)
+    return peak_bytes(estimator, candidates, extent)

@@ -3,14 +3,18 @@
 import os
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse as sp
 import xgboost
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
+from ....data.categories import categories_of
 from ....data.rows import Rows, concat_rows
+from ..external import Extent
 from ..stopping import FRACTION, stopping_mask
 from .xgb import FAMILY, training_on
 
@@ -19,9 +23,12 @@ Blocks = Callable[[], Iterator[Rows]]
 # The stopping set stays in memory.
 MAX_STOPPING_BYTES = 32 * 2**20
 # The blocks in flight and their binned pages.
-_BLOCK_BYTES = 96 * 2**20
+_BLOCK_BYTES = 48 * 2**20
+# Bin edges come from a sample, since a sketch of all rows takes more memory than training does.
+_SAMPLE_ROWS_PER_BIN = 200
 
 _PER_ROW = {"sample_weight": "weight", "base_margin": "base_margin"}
+_TAKE_MEMORY = ("max_bin", "max_depth", "max_leaves", "early_stopping_rounds")
 
 
 class _Feed(xgboost.DataIter):
@@ -45,10 +52,45 @@ class _Feed(xgboost.DataIter):
         return True
 
 
-def _hold_out(blocks: Blocks, stratify: bool, seed: int) -> tuple[Blocks, Rows]:
-    """The blocks less a stopping set, and that set, drawn evenly from all of them."""
-    total = sum(rows.__sizeof__() for rows in blocks())
-    fraction = min(FRACTION, MAX_STOPPING_BYTES / max(total, 1))
+def _sketched_rows(estimator: Any, n_rows: int, categorical: bool) -> int:
+    """A category that a sample lacked would fall into the bin of another."""
+    if categorical or "c" in (estimator.feature_types or ()):
+        return n_rows
+    return min(n_rows, _SAMPLE_ROWS_PER_BIN * max(estimator.max_bin or 256, 256))
+
+
+def _columns(X: Any) -> Iterator[np.ndarray]:
+    """The values of each feature. To XGBoost, those that a sparse matrix omits are missing."""
+    if sp.issparse(X):
+        X = X.tocsc()
+        return iter(np.split(X.data, X.indptr[1:-1]))
+    if isinstance(X, pd.DataFrame):
+        return (column.to_numpy(np.float32, na_value=np.nan) for _, column in X.items())
+    return iter(np.asarray(X).T)
+
+
+def _sample(blocks: Blocks, n_features: int, share: float, bins: int, seed: int) -> np.ndarray:
+    """Random values of each feature, and its first distinct ones, so that rare ones get a bin."""
+    rng = np.random.default_rng(seed)
+    drawn: list[list[np.ndarray]] = [[] for _ in range(n_features)]
+    distinct = [np.zeros(0, np.float32)] * n_features
+    for rows in blocks():
+        for at, values in enumerate(_columns(rows.X)):
+            chosen = rng.choice(len(values), rng.binomial(len(values), share), replace=False)
+            drawn[at].append(values[chosen])
+            if len(distinct[at]) < bins:
+                distinct[at] = pd.unique(np.append(distinct[at], values))[:bins].copy()
+    longest = max(sum(map(len, parts)) for parts in drawn) + bins
+    sample = np.full((longest, n_features), np.nan, np.float32)
+    for at, parts in enumerate(drawn):
+        values = np.concatenate([*parts, distinct[at]])
+        sample[: len(values), at] = values
+    return sample
+
+
+def _hold_out(blocks: Blocks, size: float, stratify: bool, seed: int) -> tuple[Blocks, Rows]:
+    """The blocks less a stopping set, and that set, drawn evenly from all their `size` bytes."""
+    fraction = min(FRACTION, MAX_STOPPING_BYTES / max(size, 1))
 
     def masked() -> Iterator[tuple[Rows, np.ndarray]]:
         rng = np.random.default_rng(seed)
@@ -61,6 +103,7 @@ def _hold_out(blocks: Blocks, stratify: bool, seed: int) -> tuple[Blocks, Rows]:
 def fit_from_blocks(
     estimator: Any,
     blocks: Blocks,
+    n_rows: int,
     params: Mapping[str, Any],
     classes: Any,
     scratch: str | None,
@@ -75,7 +118,7 @@ def fit_from_blocks(
         raise ValueError("There are no rows to train on.")
     if unknown := sorted(first.params.keys() - _PER_ROW.keys()):
         raise TypeError(f"XGBoost takes no per-row parameter {unknown[0]!r}.")
-    first = first.take(np.arange(1))
+    size, first = first.__sizeof__() / len(first) * n_rows, first.take(np.arange(1))
     labels = first.y
     if is_classifier(estimator):
         labels = (
@@ -86,23 +129,30 @@ def fit_from_blocks(
 
     train: Blocks = filled
     if FAMILY.needs_stopping_set(estimator, params):
-        train, held = _hold_out(filled, is_classifier(estimator), seed)
+        train, held = _hold_out(filled, size, is_classifier(estimator), seed)
         params = FAMILY.with_stopping_set(estimator, Rows(None, None, params), held)
 
     weights = params.get("feature_weights", estimator.feature_weights)
     constants = {"feature_types": estimator.feature_types}
+    binning = {
+        "missing": estimator.missing,
+        "nthread": estimator.n_jobs,
+        "max_bin": estimator.max_bin,
+        "enable_categorical": estimator.enable_categorical,
+    }
+    edges = None
+    if (sketched := _sketched_rows(estimator, n_rows, bool(categories_of(first.X)))) < n_rows:
+        share, bins = sketched / n_rows, estimator.max_bin or 256
+        sample = _sample(train, np.shape(first.X)[1], share, bins, seed)
+        edges = xgboost.QuantileDMatrix(sample, **constants, **binning)
+        del sample
     if scratch is not None:
         os.makedirs(scratch, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="xgboost-", dir=scratch) as folder:
 
         def matrix(_: Any) -> Any:
-            made = xgboost.ExtMemQuantileDMatrix(
-                _Feed(train, folder, constants),
-                missing=estimator.missing,
-                nthread=estimator.n_jobs,
-                max_bin=estimator.max_bin,
-                enable_categorical=estimator.enable_categorical,
-            )
+            feed = _Feed(train, folder, constants)
+            made = xgboost.ExtMemQuantileDMatrix(feed, ref=edges, **binning)
             made.set_info(feature_weights=weights)
             return made
 
@@ -115,18 +165,29 @@ def fit_from_blocks(
             raise
 
 
-def peak_bytes(estimator: Any, n_rows: int, n_features: int, n_classes: int) -> int:
+def peak_bytes(estimator: Any, candidates: Iterable[Mapping[str, Any]], extent: Extent) -> int:
+    settings = {
+        repr(chosen := {k: v for k, v in params.items() if k in _TAKE_MEMORY}): chosen
+        for params in candidates
+    }
+    return max(_peak_bytes(clone(estimator).set_params(**s), extent) for s in settings.values())
+
+
+def _peak_bytes(estimator: Any, extent: Extent) -> int:
     """A rule fitted to measured peaks, which it exceeds by up to a half."""
-    bins = estimator.max_bin or 256
+    n_rows, n_features, bins = extent.rows, extent.features, estimator.max_bin or 256
     # Each feature's quantile sketch has more and longer levels as the rows grow.
-    levels = 1
-    while 2**levels * levels * 8 * bins < n_rows:
+    levels, sketched = 1, _sketched_rows(estimator, n_rows, extent.categorical)
+    while 2**levels * levels * 8 * bins < sketched:
         levels += 1
-    sketches = n_features * 16 * (levels + 3) * min(levels * 8 * bins, n_rows)
-    # Labels, margins, gradients and positions, which come after the sketches have gone.
-    per_row = n_rows * (30 + 14 * (n_classes if n_classes > 2 else 1))
+    sketches = n_features * 16 * (levels + 3) * min(levels * 8 * bins, sketched)
+    sketches += 2 * 8 * n_features * sketched * (sketched < n_rows)
     depth = 6 if estimator.max_depth is None else estimator.max_depth
     nodes = min(2**depth if depth else n_rows, 2 * (estimator.max_leaves or n_rows), n_rows)
     histograms = nodes * n_features * bins * 16
+    # Labels, margins, gradients and positions, which come after the sketches have gone.
+    training = n_rows * (30 + 14 * (extent.classes if extent.classes > 2 else 1))
+    # Each block has a buffer for each node that is being split.
+    training += extent.blocks * min(nodes // 2, 256) * 12 * 1024
     stopping = 2 * MAX_STOPPING_BYTES if FAMILY.needs_stopping_set(estimator, {}) else 0
-    return int(_BLOCK_BYTES + max(sketches, per_row) + histograms + stopping)
+    return int(_BLOCK_BYTES + max(sketches, training) + histograms + stopping)
