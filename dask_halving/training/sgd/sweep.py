@@ -1,16 +1,16 @@
 """Decide what goes through the kernel, and leave every doubtful case to `partial_fit`."""
 
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dask_halving.data.rows import Rows
 from dask_halving.training.sgd import selfcheck
 from dask_halving.training.sgd.inputs import Batches, Matrix, is_column, matrix_of
 from dask_halving.training.sgd.learner import Learner
-
-WIDE = 2**16
 
 
 def train(
@@ -34,8 +34,6 @@ def train(
     matrix = matrix_of(rows)
     if matrix is None:
         return None
-    if matrix.sparse and matrix.shape[1] > WIDE and len(matrix.values) < 4 * matrix.shape[1]:
-        return None  # Laying out such wide models takes longer than training them on so little.
 
     cases = {selfcheck.case_of(model, params, matrix) for model in models}
     if not all(selfcheck.passes(case, _sweep) for case in cases):
@@ -58,6 +56,18 @@ def _replay(
         model.partial_fit(part.X, part.y, **part.params, **params)
 
 
+def _trial_call(row: Rows, matrix: Matrix, params: Mapping[str, Any]) -> bytes:
+    """Arguments of the same kind as this row's, which are the same for most rows."""
+    if isinstance(row.X, pd.DataFrame):
+        X = pd.DataFrame(np.zeros(row.X.shape, matrix.dtype), columns=row.X.columns)
+    else:
+        X = np.zeros((1, 1), row.X.dtype)
+    y = np.asarray(row.y)
+    if "classes" not in params and y.dtype.kind in "fiu":
+        y = np.zeros_like(y)
+    return pickle.dumps((X, y, dict(params)))
+
+
 def _sweep(
     models: Sequence[Any],
     rows: Rows,
@@ -68,12 +78,12 @@ def _sweep(
     """Train what the kernel can. Returns the positions of the other models, which are untouched."""
     from dask_halving.training.sgd import group  # Imports Numba.
 
-    sample = rows.take(batches[0][:1])
+    call = _trial_call(rows.take(batches[0][:1]), matrix, params)
     left = []
     by_classes: dict[tuple[Any, ...], dict[Learner, int]] = {}
     for position, model in enumerate(models):
         try:
-            learner = Learner(model, sample, params)
+            learner = Learner(model, call, matrix.shape[1])
         except Exception:
             left.append(position)
             continue
