@@ -128,7 +128,8 @@ class Checkpoint:
         if zlib.crc32(model) != entry["crc32"]:
             return None
         leg, window, batch = entry["position"]
-        return Saved(candidate, fold, (leg, window, batch), model, entry["seconds"], entry["error"])
+        details = {name: entry[name] for name in ("seconds", "error", "zeros") if name in entry}
+        return Saved(candidate, fold, (leg, window, batch), model, **details)
 
     def discard(self, unwanted: Callable[[str, int], bool]) -> None:
         """Delete the models for whose shelf and candidate `unwanted` holds."""

@@ -22,6 +22,7 @@ from dask_halving.data.stream import Window
 from dask_halving.training import sweeps
 from dask_halving.training.foreign import unwrap
 from dask_halving.training.heads import apply_head, leading_steps, split_params
+from dask_halving.training.pickles import without_zeros
 from dask_halving.training.pipelines import last_step
 from dask_halving.training.problem import Params, Recipe, Saved, accepts
 from dask_halving.work import WithByproduct
@@ -251,10 +252,12 @@ def feed(shipped: bytes, order: Order) -> WithByproduct:
 
 
 def _save(learner: _Learner, position: tuple[int, int, int]) -> Saved:
+    model, zeros = (b"", 0) if learner.error else without_zeros(learner.model)
     return replace(
         learner.saved,
         position=position,
-        model=b"" if learner.error else cloudpickle.dumps(learner.model),
+        model=model,
+        zeros=zeros,
         seconds=learner.saved.seconds + learner.seconds,
         error=learner.error,
     )

@@ -33,6 +33,10 @@ WORTH_COMPILING = 4_000_000
 """The rows fed to all models together, from which a compiled sweep repays loading it."""
 
 
+def _loaded_bytes(models: Iterable[Saved]) -> int:
+    return sum(saved.loaded_bytes for saved in models)
+
+
 class Lanes:
     def __init__(
         self, problem: Problem, sides: Sequence[Side], stops: Sequence[int], shelf: str
@@ -170,7 +174,7 @@ class Lanes:
             first = models[0].position[1]
             order = self._order(models, leg)
             rows = max(window.most_rows for window in order.windows)
-            memory = self._working_bytes(rows, order.ahead) + 3 * sum(len(s.model) for s in models)
+            memory = self._working_bytes(rows, order.ahead) + 3 * _loaded_bytes(models)
             memory = min(memory, capacity.most_memory)
             kept = Kept() if order.set_aside else None
             self._running += 1
@@ -207,7 +211,7 @@ class Lanes:
             by_position.setdefault(self.models[key].position, []).append(key)
         if len(by_position) > 1:
             return [*by_position.values()]
-        too_large = sum(len(self.models[key].model) for key in keys) > capacity.cache_bytes
+        too_large = _loaded_bytes(self.models[key] for key in keys) > capacity.cache_bytes
         faster = measured and len(keys) * self._train_seconds / self._read_seconds > WORTH_A_READ
         room = self._running + 1 < capacity.slots
         capacity.wants_more = faster and len(keys) > 1 and not room

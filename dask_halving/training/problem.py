@@ -104,6 +104,12 @@ class Saved:
     model: bytes = b""
     seconds: float = 0.0
     error: str | None = None
+    zeros: int = 0
+    """The bytes that the pickle leaves out."""
+
+    @property
+    def loaded_bytes(self) -> int:
+        return len(self.model) + self.zeros
 
 
 class Ledger(Protocol):

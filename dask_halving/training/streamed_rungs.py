@@ -94,7 +94,10 @@ class StreamedRungs:
         scoring = replace(scoring, cuts=[self._from_excerpt(cut, samples) for cut in scoring.cuts])
 
         def score(group: Sequence[Key], isolated: bool) -> Work[None]:
-            entrants = [Entrant(key[1], lanes.models[key].model, lanes.head(key)) for key in group]
+            models = zip(map(lanes.models.__getitem__, group), map(lanes.head, group), strict=True)
+            entrants = [
+                Entrant(saved.fold, saved.model, head, saved.zeros) for saved, head in models
+            ]
             examples = self._examples(group)
             sheets = yield from scoring.run(entrants, examples, isolated)
             ledger.record(
