@@ -11,6 +11,7 @@ from functools import partial
 import dask
 import dask.array as da
 import numpy as np
+import scipy.sparse as sp
 from scipy.stats import loguniform
 from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -124,6 +125,7 @@ def compiled(repeats):
         "10 features": (81, *opened(2_025_000, 10, 200_000)),
         "2,000 features": (27, *opened(108_000, 2000, 2500)),
         "sparse text": (27, hashed, np.asarray(labels)),
+        "sparse text, ten times": (27, sp.vstack([hashed] * 10), np.tile(labels, 10)),
         "Fashion-MNIST": (27, da.from_array(images, (5000, -1)), kinds),
     }
     with two_workers("2GB"):
