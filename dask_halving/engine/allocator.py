@@ -21,7 +21,8 @@ TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 """The names of these settings in `mallopt`."""
 DEFAULT_MMAP_BYTES = 128 * 1024
 WATCH_SECONDS = 0.03
-STRANDED_BYTES = 200 * MB
+KEPT_BYTES = 64 * MB
+STRANDED_BYTES = 3 * KEPT_BYTES
 """What the heaps of reading threads keep meanwhile. Neither trimming nor other threads reach it."""
 
 
@@ -54,16 +55,21 @@ def reusing_memory(most_bytes: int) -> Iterator[None]:
     def trim_when_high() -> None:
         process = psutil.Process()
         while not done.wait(WATCH_SECONDS):
-            if process.memory_info().rss > most_bytes:
+            high = process.memory_info().rss > most_bytes
+            # Only a thread's own `free` shrinks its heap.
+            libc.mallopt(TRIM_THRESHOLD, int(nannys) if high else KEPT_BYTES)
+            if high:
                 libc.malloc_trim(0)
 
     libc.mallopt(MMAP_THRESHOLD, 32 * MB)
-    libc.mallopt(TRIM_THRESHOLD, 64 * MB)
-    threading.Thread(target=trim_when_high, daemon=True).start()
+    libc.mallopt(TRIM_THRESHOLD, KEPT_BYTES)
+    watcher = threading.Thread(target=trim_when_high, daemon=True)
+    watcher.start()
     try:
         yield
     finally:
         done.set()
+        watcher.join()
         libc.mallopt(MMAP_THRESHOLD, DEFAULT_MMAP_BYTES)
         libc.mallopt(TRIM_THRESHOLD, int(nannys))
         libc.malloc_trim(0)
