@@ -116,6 +116,6 @@ def order(repeats):
             }
             for how, rows in orders.items():
                 X = da.from_array(images[rows], (2000, -1))
-                fits = (search.set_params(random_state=seed).fit(X, y[rows]) for seed in range(5))
+                fits = (search.set_params(random_state=seed).fit(X, y[rows]) for seed in range(30))
                 scores = [fitted.score(images[60_000:], y[60_000:]) for fitted in fits]
                 print(f"{name}, {how}: {np.mean(scores):.4f} +- {np.std(scores):.4f}")
