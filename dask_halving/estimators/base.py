@@ -23,7 +23,7 @@ from dask_halving.data.categories import with_categories
 from dask_halving.data.sources import is_lazy
 from dask_halving.engine.checkpoint import open_checkpoint
 from dask_halving.engine.cluster import connect
-from dask_halving.engine.progress import displays
+from dask_halving.engine.progress import Listener, displays
 from dask_halving.engine.runner import OutOfTime
 from dask_halving.engine.search import Search
 from dask_halving.estimators.applying import apply
@@ -142,36 +142,37 @@ class BaseSearch(MetaEstimatorMixin, CallbackSupportMixin, BaseEstimator, ABC):
         deadline = None if self.max_time is None else start + self.max_time
         root = self._init_callback_context(max_subtasks=1 + bool(self.refit))
         root.call_on_fit_task_begin(estimator=self, X=X, y=y)
-        with ExitStack() as stack:
-            stack.enter_context(self._explaining_timeout())
-            checkpoint = stack.enter_context(open_checkpoint(self.checkpoint))
-            runner = stack.enter_context(connect(self.n_jobs))
+        with (
+            self._explaining_timeout(),
+            open_checkpoint(self.checkpoint) as checkpoint,
+            connect(self.n_jobs) as runner,
+        ):
             runner.wait_for_workers(deadline)
             seed = checkpoint.seed if checkpoint else None
             prepared = runner.run(prepare(self, runner, X, y, routes, classes, seed))
             prepared.plan.check()
-            problem, n_rungs = prepared.problem, len(prepared.problem.stops)
             if checkpoint:
-                checkpoint.resume(problem.recipe.seed, runner.run(identify(self, prepared)))
-            listeners = [*displays(n_rungs, self.verbose), Callbacks(self, root, n_rungs)]
-            search = Search(
-                runner,
-                problem,
-                prepared.trainer,
-                self._standings(prepared, routes),
-                checkpoint,
-                [stack.enter_context(closing(listener)) for listener in listeners],
-                prepared.plan.costs,
-            )
-            complete = search.run_rungs(deadline)
-            if not search.standings.stages:
-                raise OutOfTime
-            self._conclude(search, prepared, complete)
+                identity = runner.run(identify(self, prepared))
+                checkpoint.resume(prepared.problem.recipe.seed, identity)
+            problem, standings = prepared.problem, self._standings(prepared, routes)
+            with self._listening(root, len(problem.stops)) as listeners:
+                parts = problem, prepared.trainer, standings, checkpoint
+                search = Search(runner, *parts, listeners, prepared.plan.costs)
+                complete = search.run_rungs(deadline)
+                if not standings.stages:
+                    raise OutOfTime
+                self._conclude(search, prepared, complete)
         resource = None if problem.resource in ROW_RESOURCES else problem.resource
-        for notice in notices(search.standings, problem.candidates, resource):
+        for notice in notices(standings, problem.candidates, resource):
             warnings.warn(notice, stacklevel=3)
         root.call_on_fit_task_end(estimator=self, X=X, y=y)
         return self
+
+    @contextmanager
+    def _listening(self, root: Any, n_rungs: int) -> Iterator[list[Listener]]:
+        listeners = [*displays(n_rungs, self.verbose), Callbacks(self, root, n_rungs)]
+        with ExitStack() as stack:
+            yield [stack.enter_context(closing(listener)) for listener in listeners]
 
     @contextmanager
     def _explaining_timeout(self) -> Iterator[None]:
