@@ -90,7 +90,7 @@ class FittedRungs:
         share = 1 / len(live)
 
         def condemn(fold: int, trial: Trial, crash: Exception) -> None:
-            error = problem.recipe.explain(crash)
+            error = problem.explain_crash(trial.candidate, crash)
             ledger.record([Outcome(stage, trial.candidate, fold, fit_error=error)])
 
         def work(shared: Extracts | None) -> Iterator[Work[None]]:

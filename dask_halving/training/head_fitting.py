@@ -106,7 +106,7 @@ def fit_heads(problem: Problem, sides: Sequence[Side], keys: Sequence[Key]) -> W
         heads[key] = yield Job("fit_head", _fit, args, 3 * dataset.bytes_of(size))
 
     def condemn(key: Key, crash: Exception) -> None:
-        heads[key] = Saved(*key, error=problem.recipe.explain(crash))
+        heads[key] = Saved(*key, error=problem.explain_crash(key[0], crash))
 
     yield Spread(singling_out(fit, [key], condemn) for key in keys)
     unsure = [

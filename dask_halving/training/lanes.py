@@ -17,7 +17,7 @@ import cloudpickle
 from dask_halving.data.cuts import READERS
 from dask_halving.data.sides import Side
 from dask_halving.data.stream import Leg, Stream
-from dask_halving.training.feeding import Order, feed
+from dask_halving.training.feeding import Fed, Order, feed
 from dask_halving.training.foreign import unwrap
 from dask_halving.training.head_fitting import Key, fit_heads
 from dask_halving.training.heads import leading_steps, with_head
@@ -141,7 +141,7 @@ class Lanes:
 
     def _guarded(self, lane: Any, ledger: Ledger, keys: Sequence[Key]) -> Work[None]:
         def condemn(key: Key, crash: Exception) -> None:
-            self._keep([Saved(*key, error=self.problem.recipe.explain(crash))], ledger)
+            self._keep([Saved(*key, error=self.problem.explain_crash(key[0], crash))], ledger)
 
         return singling_out(lane, keys, condemn)
 
@@ -158,44 +158,46 @@ class Lanes:
         keys: Sequence[Key],
         isolated: bool,
     ) -> Work[None]:
-        capacity = self.problem.capacity
         lane = partial(self._lane, leg, ledger, per_window, name)
         index = self.stream.points.index(leg.start)
         measured = False
-        while True:
-            models = [self.models[key] for key in keys]
-            models = [s for s in models if s.error is None and s.position[0] == index]
-            if not models:
-                return
+        while models := self._on_leg(index, keys):
             keys = [(saved.candidate, saved.fold) for saved in models]
             if parts := self._regroup(keys, measured):
                 yield Spread(self._guarded(lane, ledger, part) for part in parts)
                 return
-            first = models[0].position[1]
-            order = self._order(models, leg)
-            rows = max(window.most_rows for window in order.windows)
-            memory = self._working_bytes(rows, order.ahead) + 3 * _loaded_bytes(models)
-            memory = min(memory, capacity.most_memory)
-            kept = Kept() if order.set_aside else None
-            self._running += 1
-            try:
-                args = self.problem.shipped, order
-                fed = yield Job(name, feed, args, memory, kept, isolated, streams=True)
-            finally:
-                self._running -= 1
-            _, reached, batch = fed.models[0].position
-            if kept:
-                read = order.windows[: reached - first + bool(batch)]
-                blocks = {cut.index for window in read for cut in window.cuts}
-                self.excerpts |= dict.fromkeys(blocks & order.set_aside.keys(), kept)
-            self._claimed -= order.set_aside.keys() - self.excerpts.keys()
-            if reached == len(leg.windows):
+            fed = yield from self._feed(name, self._order(models, leg), isolated)
+            if fed.models[0].position[1] == len(leg.windows):
                 fed.models[:] = [replace(s, position=(index + 1, 0, 0)) for s in fed.models]
             self._keep(fed.models, ledger)
             ledger.advance(per_window * fed.windows * len(fed.models))
-            self._read_seconds = max(fed.read_seconds, 1e-6) / max(rows, 1)
-            self._train_seconds = fed.train_seconds / len(fed.models) / max(rows, 1)
             measured, isolated = True, False
+
+    def _on_leg(self, index: int, keys: Iterable[Key]) -> list[Saved]:
+        models = (self.models[key] for key in keys)
+        return [saved for saved in models if saved.error is None and saved.position[0] == index]
+
+    def _feed(self, name: str, order: Order, isolated: bool) -> Work[Fed]:
+        """Run one task, and note its pace and the rows that it set aside."""
+        rows = max(window.most_rows for window in order.windows)
+        memory = self._working_bytes(rows, order.ahead) + 3 * _loaded_bytes(order.models)
+        memory = min(memory, self.problem.capacity.most_memory)
+        kept = Kept() if order.set_aside else None
+        self._running += 1
+        try:
+            args = self.problem.shipped, order
+            fed = yield Job(name, feed, args, memory, kept, isolated, streams=True)
+        finally:
+            self._running -= 1
+        if kept:
+            _, reached, batch = fed.models[0].position
+            read = order.windows[: reached - order.models[0].position[1] + bool(batch)]
+            blocks = {cut.index for window in read for cut in window.cuts}
+            self.excerpts |= dict.fromkeys(blocks & order.set_aside.keys(), kept)
+        self._claimed -= order.set_aside.keys() - self.excerpts.keys()
+        self._read_seconds = max(fed.read_seconds, 1e-6) / max(rows, 1)
+        self._train_seconds = fed.train_seconds / len(fed.models) / max(rows, 1)
+        return fed
 
     def _working_bytes(self, window_rows: int, ahead: int) -> int:
         """The window, the blocks read in advance, and the buffers of those being decoded."""

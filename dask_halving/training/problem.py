@@ -147,6 +147,12 @@ class Problem:
     def shipped(self) -> Shipped:
         return self.recipe.ship()
 
+    def explain_crash(self, candidate: int, crash: Exception) -> str:
+        """A crash has no traceback that would show whose it is."""
+        if self.recipe.raises:
+            raise RuntimeError(f"{crash} The candidate is {dict(self.candidates[candidate])}.")
+        return self.recipe.explain(crash)
+
     def raising(self) -> "Problem":
         """The same, with failures raised rather than recorded."""
         return replace(self, recipe=replace(self.recipe, raises=True))

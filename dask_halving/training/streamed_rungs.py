@@ -108,7 +108,7 @@ class StreamedRungs:
             )
 
         def condemn(key: Key, crash: Exception) -> None:
-            ledger.record([Outcome(stage, *key, score_error=problem.recipe.explain(crash))])
+            ledger.record([Outcome(stage, *key, score_error=problem.explain_crash(key[0], crash))])
 
         yield from singling_out(score, keys, condemn)
 

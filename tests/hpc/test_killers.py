@@ -27,3 +27,9 @@ def test_killers_are_singled_out_and_the_others_keep_their_scores(kind, desk, di
     assert "'segfault'" in segfault and "SIGSEGV" in segfault
     assert "'memory'" in memory and "bytes of memory" in memory
     assert "'rate'" not in text
+
+
+def test_a_killer_is_named_when_errors_are_raised(desk, disposable):
+    search = make_search("partial_fit", desk, [{"hazard": ["segfault"]}], cv=0.25)
+    with disposable.as_current(), pytest.raises(RuntimeError, match=r"SIGSEGV.*'segfault'"):
+        search.set_params(error_score="raise").fit(*make_data())
