@@ -72,7 +72,7 @@ def blocks(repeats):
         for resource in ("partial_fit", "n_samples"):
             search = search_for("linear", n_candidates=9, min_resources="exhaust", cv=3)
             search.set_params(resource=resource)
-            for count in (1000, 1000, 10_000):
+            for count in (1000, 1000, 3000, 10_000):
                 data = generated(count * 1000, 20, 1000)
                 search.set_params(max_resources="auto" if resource == "partial_fit" else count * 90)
                 took = seconds(partial(search.fit, *data))
