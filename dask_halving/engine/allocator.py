@@ -69,7 +69,8 @@ def reusing_memory(most_bytes: int) -> Iterator[None]:
         yield
     finally:
         done.set()
-        watcher.join()
+        # It could undo what follows, but that is not worth hanging a task for.
+        watcher.join(timeout=1)
         libc.mallopt(MMAP_THRESHOLD, DEFAULT_MMAP_BYTES)
         libc.mallopt(TRIM_THRESHOLD, int(nannys))
         libc.malloc_trim(0)
