@@ -23,7 +23,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import dask_halving as ours
 from dask_halving.training import sgd
-from tests.conftest import LOOPBACK
+from tests.conftest import LOOPBACK, wait_until
 from tests.test_scikit_learn_api import assert_same_results
 
 X, y = make_classification(300, 6, flip_y=0.1, random_state=0)
@@ -172,9 +172,9 @@ def test_xgboost_trains_from_external_memory_and_cleans_up(tmp_path):
         search.fit(lazy, lazy[:, 0] > 0.5)
         assert search.best_score_ > 0.97 and search.n_refit_samples_ == 1_500_000
         assert client.run(os.getpid) == worker
-        # "storage" is where Dask itself spills.
-        left = [p for p in tmp_path.rglob("*") if p.is_file() and "storage" not in p.parts]
-        assert sum(path.stat().st_size for path in left) < 1000
+        # Results that Dask spilled go a moment after they are released.
+        wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
+        assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 1000
         assert not list(tmp_path.rglob("xgboost-*"))
 
 
