@@ -84,15 +84,17 @@ def _binning_once(estimator: Any, bins: Bins) -> Iterator[None]:
     fills = bins.content is None
     binned = bins.content or _Binned(secrets.randbits(31))
 
-    def bin_data(*data: Any, is_training_data: bool) -> np.ndarray:
-        if not fills and state[_SEED] == binned.seed:
+    def bin_data(*data: Any, **options: Any) -> np.ndarray:
+        part: Any = options.get("is_training_data")
+        if not fills and part in binned.rows and state[_SEED] == binned.seed:
             state[_MAPPER] = binned.mapper
-            return binned.rows[is_training_data]
+            return binned.rows[part]
         start = perf_counter()
-        rows = usual(*data, is_training_data=is_training_data)
-        if fills:
+        rows = usual(*data, **options)
+        # Where a release has other names for these, nothing is kept and each fit bins for itself.
+        if fills and part is not None and {_SEED, _MAPPER} <= state.keys():
             binned.seed, binned.mapper = state[_SEED], state[_MAPPER]
-            binned.rows[is_training_data] = rows
+            binned.rows[part] = rows
             bins.seconds += perf_counter() - start
         return rows
 
