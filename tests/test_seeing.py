@@ -43,6 +43,7 @@ def test_plan_shows_brackets_and_a_parameter():
 
 def test_verbose_gives_plain_lines(capsys, monkeypatch):
     monkeypatch.setattr(progress, "LINE_SECONDS", 0)
+    monkeypatch.setattr(progress, "LINE_SHARE", 0)
     HalvingGridSearchCV(Spy(), qualities(9), cv=2, verbose=2).fit(X, y)
     out, err = capsys.readouterr()
     assert "rung 2/3: iter: 1, n_candidates: 3, n_resources: 300" in out

@@ -10,6 +10,8 @@ from dask_halving.policy.records import Outcome, Trial
 from dask_halving.training.problem import Params
 
 LINE_SECONDS = 10.0
+LINE_SHARE = 0.02
+"""Progress gets a line after a silence of both these seconds and this share of the time so far."""
 BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
@@ -88,7 +90,7 @@ class Lines(Listener):
 
     def progress(self, share: float) -> None:
         now = time.monotonic()
-        if share and now - self.last > max(LINE_SECONDS, (now - self.start) / 50):
+        if share and now - self.last > max(LINE_SECONDS, (now - self.start) * LINE_SHARE):
             left = tqdm.format_interval((now - self.start) * max(1 / share - 1, 0))
             self._say(f"{share:.0%} of the search is done, about {left} left")
 
