@@ -42,15 +42,17 @@ class Seat:
     memory: int
     jobs: list[Job] = field(default_factory=list)
 
+    @property
+    def free_bytes(self) -> int:
+        return self.memory - sum(job.memory for job in self.jobs)
+
     def comfortable_bytes(self, job: Job) -> int:
         """A little less than Dask pauses the worker at, or 0 for a job that needs it all."""
-        spare = self.memory - job.memory - sum(other.memory for other in self.jobs)
-        affordable = job.streams or spare >= STRANDED_BYTES
+        affordable = job.streams or job.memory + STRANDED_BYTES <= self.free_bytes
         return int((BASELINE_BYTES + self.memory) * 0.88) * affordable
 
     def has_room(self, job: Job, most_memory: int) -> bool:
-        wanted = min(job.memory, most_memory) + sum(other.memory for other in self.jobs)
-        return len(self.jobs) < self.slots and wanted <= self.memory
+        return len(self.jobs) < self.slots and min(job.memory, most_memory) <= self.free_bytes
 
 
 def _greeter() -> Callable[[], tuple[str | None, int]]:

@@ -31,8 +31,8 @@ class Entrant:
     model: Any
     head: Any = None
     """The fitted leading steps of its pipeline. Entrants that share them hold the same object."""
-    zeros: int = 0
-    """If the model is a pickle, the bytes that it leaves out."""
+    loaded_bytes: int = 0
+    """Of a pickle that grows when it is loaded."""
 
 
 def score_blocks(
@@ -160,7 +160,7 @@ class ScorePass:
         capacity, shipped = self.capacity, self.recipe.ship()
         most_rows = max(sum(n for (f, _), n in self.sizes.items() if f == e) for e, _ in self.sizes)
         once, each = gathered_bytes(self.recipe, examples, self.dataset, most_rows)
-        each += 2 * max(len(entrant.model) + entrant.zeros for entrant in entrants)
+        each += 2 * max(entrant.loaded_bytes or len(entrant.model) for entrant in entrants)
         fit_together = max((capacity.least_memory // 2 - once) // each, 1)
         # Sums add up from any split of the blocks. What is gathered needs all blocks in one job.
         parts = in_parts(self.cuts, 1 if once else max(capacity.slots, len(self.cuts) // 64))

@@ -94,10 +94,7 @@ class StreamedRungs:
         scoring = replace(scoring, cuts=[self._from_excerpt(cut, samples) for cut in scoring.cuts])
 
         def score(group: Sequence[Key], isolated: bool) -> Work[None]:
-            models = zip(map(lanes.models.__getitem__, group), map(lanes.head, group), strict=True)
-            entrants = [
-                Entrant(saved.fold, saved.model, head, saved.zeros) for saved, head in models
-            ]
+            entrants = [self._entrant(key) for key in group]
             examples = self._examples(group)
             sheets = yield from scoring.run(entrants, examples, isolated)
             ledger.record(
@@ -111,6 +108,10 @@ class StreamedRungs:
             ledger.record([Outcome(stage, *key, score_error=problem.explain_crash(key[0], crash))])
 
         yield from singling_out(score, keys, condemn)
+
+    def _entrant(self, key: Key) -> Entrant:
+        saved = self.lanes.models[key]
+        return Entrant(saved.fold, saved.model, self.lanes.head(key), saved.loaded_bytes)
 
     def _examples(self, keys: Sequence[Key]) -> list[Any]:
         """One estimator for each kind of candidate, since kinds may be scored in different ways."""

@@ -4,7 +4,6 @@ import math
 import time
 from functools import partial
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -79,11 +78,6 @@ def blocks(repeats):
                 print(f"{resource}, {count} blocks: {took / count * 1e3:.2f} ms a block")
 
 
-def _bare_read(X):
-    blocks = X.to_delayed()
-    dask.compute(*map(dask.delayed(np.shape), getattr(blocks, "flat", blocks)))
-
-
 def parquet(repeats):
     X, y = opened(4_050_000)
     folder = SCRATCH / "parquet"
@@ -99,8 +93,7 @@ def parquet(repeats):
             with two_workers() as client, watching(client) as seen:
                 search.fit(*data)
                 (took,) = medians(repeats, fit=partial(search.fit, *data)).values()
-                read = seconds(partial(_bare_read, data[0]))
-            print(f"{name} from {kind}: {took:.2f} s, bare read {read:.2f} s, {seen}")
+            print(f"{name} from {kind}: {took:.2f} s, {seen}")
 
 
 def order(repeats):

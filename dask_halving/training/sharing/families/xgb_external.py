@@ -174,7 +174,7 @@ def peak_bytes(estimator: Any, candidates: Iterable[Mapping[str, Any]], extent: 
 
 
 def _peak_bytes(estimator: Any, extent: Extent) -> int:
-    """A rule fitted to measured peaks, which it exceeds by up to a half."""
+    """A rule fitted to stay above measured peaks."""
     n_rows, n_features, bins = extent.rows, extent.features, estimator.max_bin or 256
     # Each feature's quantile sketch has more and longer levels as the rows grow.
     levels, sketched = 1, _sketched_rows(estimator, n_rows, extent.categorical)
